@@ -1,3 +1,34 @@
 """Improve a summarizer from documents alone."""
 
 __version__ = "0.1.0"
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .errors import SelfsumError
+    from .pipeline.apply import summarize
+    from .pipeline.finetune import finetune
+    from .pipeline.train import train
+    from .reward.predictor import PredictorReward
+
+__all__ = ["PredictorReward", "SelfsumError", "finetune", "summarize", "train"]
+
+# Written by hand, unlike the other modules. Each name is imported on first use, because PyTorch takes seconds to load.
+_HOMES = {
+    "PredictorReward": "reward.predictor",
+    "SelfsumError": "errors",
+    "finetune": "pipeline.finetune",
+    "summarize": "pipeline.apply",
+    "train": "pipeline.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'selfsum' has no attribute {name!r}")
+    return getattr(import_module(f"selfsum.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -29,12 +29,17 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> SelfsumError:
     return SelfsumError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
 
 # %% ../nbs/lib/errors.ipynb #18d13e23
+def _stderr() -> Any:
+    copied_to_notebook = hasattr(sys.stderr, "watch_fd_thread")  # ipykernel, except on Windows
+    return sys.__stderr__ if copied_to_notebook else sys.stderr
+
+
 def say(message: str) -> None:
     "Tell the user something that is not a result."
-    tqdm.write(message, file=sys.stderr)
+    tqdm.write(message, file=_stderr())
 
 
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> Any:
     "A `tqdm` bar with the time left. It stays hidden for jobs that end within a second."
-    defaults = {"file": sys.__stderr__, "delay": 1, "mininterval": 1}
+    defaults = {"file": _stderr(), "delay": 1, "mininterval": 1}
     return tqdm(items, description, **defaults | options)

@@ -175,6 +175,7 @@ def standardize(
     rows: Sequence[Row],
     settings: FileSettings | None = None,
     required: Sequence[str] = ("document",),  # the roles that must have a column
+    first: int = 1,  # the number of the first row, which is also its id if it has none
 ) -> list[Row]:
     "Rows with `id` and, where the input has such a column, `document`, `summary` and `references` (a list)."
     settings = settings or FileSettings()
@@ -186,7 +187,7 @@ def standardize(
         for role in USUAL_NAMES
     }
     standard = []
-    for number, row in enumerate(rows, 1):
+    for number, row in enumerate(rows, first):
         cells = {role: row.get(column) for role, column in found.items() if column}
         identifier = cells.pop("id", None)
         new: Row = {"id": number if identifier in (None, "") else identifier}
