@@ -1,0 +1,36 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+READY := .venv/.ready
+
+.PHONY: setup demo test export refresh readme
+
+setup: $(READY)
+
+$(READY): settings.ini constraints.txt
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: $(READY)
+	.venv/bin/papermill --no-progress-bar nbs/06_rl.ipynb out.ipynb -p dataset sample
+
+test: $(READY)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/python scripts/check_notebooks.py
+	.venv/bin/nbdev-test --n-workers 0
+	.venv/bin/pytest
+
+# After editing a notebook.
+export: $(READY)
+	.venv/bin/ruff format nbs
+	.venv/bin/nbdev-clean
+	.venv/bin/nbdev-export
+
+# make refresh NB=nbs/06_rl.ipynb [ARGS="-p updates 10"]
+refresh: $(READY)
+	.venv/bin/python scripts/refresh.py $(NB) $(ARGS)
+
+readme: $(READY)
+	.venv/bin/python scripts/readme.py

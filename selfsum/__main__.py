@@ -1,0 +1,5 @@
+"""`python -m selfsum` is the `selfsum` command."""
+
+from .cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,29 @@
+"""Chapters under papermill, on tiny models."""
+
+import json
+
+import nbformat
+
+from selfsum.runs.folder import Run
+
+
+def shown(folder):
+    "The kinds of rich output in the executed notebook, in order."
+    outputs = [output for cell in nbformat.read(folder / "out.ipynb", 4).cells for output in cell.get("outputs", [])]
+    return [kind for output in outputs for kind in output.get("data", {}) if kind != "text/plain"]
+
+
+def test_chapter_6_trains_and_shows_its_progress_in_the_terminal(papermill, tiny, tmp_path):
+    overrides = json.dumps({name: value for name, value in tiny.items() if name != "updates"})
+    done = papermill("06_rl.ipynb", "-p", "updates", "3", "-p", "overrides", overrides)
+    assert done.returncode == 0, done.stderr
+    assert "Preset quick" in done.stderr and "95% interval" in done.stderr
+    updates = [
+        row["update"] for row in Run(tmp_path / "runs/sample-quick/rl").lines("metrics") if row["split"] == "train"
+    ]
+    assert updates == [1, 2, 3] and shown(tmp_path) == ["image/png", "text/html", "text/html"]
+
+
+def test_a_misspelt_parameter_fails(papermill, tmp_path):
+    done = papermill("06_rl.ipynb", "-p", "updtes", "2")
+    assert done.returncode != 0 and "Did you mean 'updates'" in done.stderr and not (tmp_path / "runs").exists()
