@@ -94,13 +94,15 @@ def test_dropout_is_off(make_model):
     assert distance(*policy.log_probs(sample(policy))).abs().max() < 1e-6
 
 
-@pytest.mark.parametrize(("frozen", "passes"), [(True, [2]), (False, [2, 2, 2])])
+@pytest.mark.parametrize(("frozen", "passes"), [(True, [2]), (False, [2, 2])])
 def test_a_document_is_encoded_once_for_all_its_samples(t5, frozen, passes):
     policy, seen = make_policy(t5, samples=4, freeze_encoder=frozen), []
     for model in (policy.model, policy.reference):
         model.get_encoder().register_forward_hook(lambda _, __, output: seen.append(len(output[0])))
-    policy.log_probs(sample(policy))
-    assert seen == passes  # unfrozen: to sample, to differentiate, and for the reference
+    rollout = policy.sample(DOCUMENTS, keep_graph=True)
+    policy.log_probs(rollout)[0][:, 5].sum().backward()
+    assert seen == passes  # unless it is frozen, the reference has an encoder of its own
+    assert (policy.model.get_encoder().final_layer_norm.weight.grad is None) == frozen
 
 
 def test_contrastive_search_equals_a_plain_loop(bart):

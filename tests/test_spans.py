@@ -54,7 +54,7 @@ def test_random_masks_cover_about_mask_prob(strategy):
 @pytest.mark.parametrize("kind", ["random", "mask", "unk", "pad", "near"])
 def test_mask_tokens_replace_only_what_is_hidden(bart, kind):
     predictor = PredictorReward(bart).predictor
-    tokenizer, ids = predictor.tokenizer, predictor.source("the the the council").body
+    tokenizer, ids = predictor.tokenizer, predictor.source("at the the council").body
     hidden = np.arange(len(ids)) > 0
     (copy,) = Masker(predictor.model, tokenizer, kind)(ids, hidden[None], np.random.default_rng(0))
     assert copy[0] == ids[0] and all(new != old for new, old in zip(copy[1:], ids[1:], strict=True))

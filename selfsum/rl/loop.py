@@ -95,7 +95,8 @@ class Trainer:
         set_seed(int(np.random.SeedSequence([settings.seed, self.update]).generate_state(1)[0]))
         batch = [documents[i] for i in batch_indices(self.update, settings.batch_size, len(documents), settings.seed)]
 
-        rollouts = [self.policy.sample(piece) for piece in self.pieces(batch)]
+        pieces = self.pieces(batch)
+        rollouts = [self.policy.sample(piece, keep_graph=len(pieces) == 1) for piece in pieces]
         episodes = [episode for rollout in rollouts for episode in rollout.episodes]
         earned, described = self.score(episodes)
         rewards = [torch.tensor(align(own, episode.spans)) for own, episode in zip(earned, episodes, strict=True)]

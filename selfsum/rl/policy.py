@@ -51,7 +51,7 @@ class Rollout:
 
     input_ids: Tensor  # (documents, tokens)
     mask: Tensor
-    states: Tensor | None  # the encoder's output, kept if it is frozen
+    states: Tensor | None  # the policy's encoder output, if it can serve the update too
     episodes: list[Episode]
 
 # %% ../../nbs/lib/rl/policy.ipynb #1a25db23
@@ -156,15 +156,20 @@ class Policy:
         return Episode(document, summary, actions, spans, truncated=not ended)
 
     @torch.no_grad()
-    def sample(self, documents: Sequence[str]) -> Rollout:
+    def sample(
+        self,
+        documents: Sequence[str],
+        keep_graph: bool = False,  # spend memory so that a trainable encoder need not run again for the update
+    ) -> Rollout:
         "Draw `samples` summaries of each document, which is encoded once for all of them."
         input_ids, mask = self.summarizer.inputs(documents)
         n = self.settings.samples
         with self.summarizer.settings.autocast():
-            states = self._encode(self.model, input_ids, mask)
+            with torch.set_grad_enabled(keep_graph):
+                states = self._encode(self.model, input_ids, mask)
             sequences = self._draw(states.repeat_interleave(n, 0), mask.repeat_interleave(n, 0))
         episodes = [self._episode(documents[i // n], tokens) for i, tokens in enumerate(sequences)]
-        return Rollout(input_ids, mask, states if self.settings.freeze_encoder else None, episodes)
+        return Rollout(input_ids, mask, states if keep_graph or self.settings.freeze_encoder else None, episodes)
 
     def summarize(self, documents: Sequence[str]) -> Rollout:
         "One summary of each document, decoded as a user would get it."
@@ -181,7 +186,7 @@ class Policy:
         results, states = [], rollout.states
         for model in (self.model, self.reference):
             with self.summarizer.settings.autocast():
-                if states is None or not self.settings.freeze_encoder:
+                if states is None or (model is self.reference and not self.settings.freeze_encoder):
                     states = self._encode(model, rollout.input_ids, rollout.mask)
                 output = self._decode(
                     model, states.repeat_interleave(n, 0), rollout.mask.repeat_interleave(n, 0), ids, use_cache=False

@@ -1,0 +1,54 @@
+"""The distractor tests, and the thesis's whole grid on tiny models."""
+
+import json
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from selfsum import PredictorReward
+from selfsum.pipeline.configs import plan_training
+from selfsum.reward.idf import IDF
+from selfsum.runs.folder import Run
+from selfsum.search import grid
+from selfsum.search.findings import findings
+from selfsum.search.plots import plot_grid
+
+ROWS = [
+    {"document": "The council closed the old bridge on Monday.", "references": ["Council closes the bridge"]},
+    {"document": "The club won the cup after extra time.", "references": ["The club won"]},
+]
+TABLE = IDF({"the": 1.0, "cup": 3.0})
+
+
+def test_interleaving_keeps_order_and_stays_six_times_in_ten():
+    true, other = (" ".join(f"{letter}{i}" for i in range(3000)) for letter in "ab")
+    mixed = grid.interleave(true, other, np.random.default_rng(0))
+    assert [" ".join(word for word, own in mixed if own == source) for source in (True, False)] == [true, other]
+    assert np.mean([a[1] == b[1] for a, b in pairwise(mixed[:5000])]) == pytest.approx(0.6, abs=0.02)
+
+
+def test_the_statistics_by_hand():
+    result = grid.Result({}, [grid.Earned([3, 1], [0, 2], [4], [1]), grid.Earned([5], [1], [2], [3])])
+    # Differences 3, −1, 4 have ranks 2, 1, 3, mean 2 and variance 7. True beats false in three pairs of four.
+    expected = {"wilcoxon": 5, "student_t": 2 / (7 / 3) ** 0.5, "mann_whitney_u": 3, "welch_t": 0.5**0.5, "auc": 0.75}
+    assert result.statistics == pytest.approx(expected) and result.aucs == [1, 0]
+
+
+def test_the_full_grid_costs_sixteen_pass_sets_and_resumes(bart, make_model, tmp_path, monkeypatch):
+    other, cases, calls, loss_changes = make_model("bart", seed=1), grid.make_cases(ROWS), [], grid.loss_changes
+    monkeypatch.setattr(grid, "loss_changes", lambda *given: calls.append(1) or loss_changes(*given))
+    sets = grid.pass_sets([bart, other])
+    grid.search(sets[:5], cases, TABLE, Run(tmp_path))
+    results = grid.search(sets, cases, TABLE, Run(tmp_path))
+    assert len({json.dumps(result.settings) for result in results}) == 288 and len(calls) == 16 * len(cases) * 3
+
+    for result in results[::41]:
+        (direct,) = PredictorReward(idf=TABLE, **result.settings)([cases[0].document], [cases[0].summary])
+        assert result.cases[0].own == pytest.approx([span.value for span in direct.spans])
+    assert plot_grid(results).png and sum(row[1] == "not in this grid" for row in findings(results, [], other)) == 1
+
+    winner = grid.best(results).settings
+    (tmp_path / "winner.json").write_text(json.dumps(winner))
+    config = plan_training({"dataset": "sample", "config": tmp_path / "winner.json"})[0]
+    assert {name: getattr(config, name) for name in winner} == winner
