@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 READY := .venv/.ready
 
-.PHONY: setup demo test export refresh readme
+.PHONY: setup demo test export refresh readme docs
 
 setup: $(READY)
 
@@ -34,3 +34,7 @@ refresh: $(READY)
 
 readme: $(READY)
 	.venv/bin/python scripts/readme.py
+
+docs: $(READY)
+	@command -v quarto >/dev/null || { echo "make docs needs Quarto on PATH: https://quarto.org"; exit 1; }
+	.venv/bin/nbdev-docs --n-workers 0

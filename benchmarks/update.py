@@ -57,9 +57,8 @@ def main() -> None:
         documents = [text(arguments.document_tokens) for _ in range(size)]
         plain = plain_update(policy, plain_reward(gradient.using(estimator="exact")), settings)
         trainer = Trainer(policy, gradient, settings)
-        print(
-            f"{size} documents, summaries of {TOKENS} tokens, encoder {'frozen' if settings.freeze_encoder else 'trained'}"
-        )
+        encoder = "frozen" if settings.freeze_encoder else "trained"
+        print(f"{size} documents, summaries of {TOKENS} tokens, encoder {encoder}")
         race({"plain": lambda: plain(documents), "selfsum": lambda: trainer.step(documents)}, arguments.repeats)
 
 

@@ -7,6 +7,7 @@ __all__ = ['SelfsumError', 'first_line', 'unknown', 'say', 'progress']
 
 # %% ../nbs/lib/errors.ipynb #a2d12212
 import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
@@ -29,6 +30,10 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> SelfsumError:
     return SelfsumError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
 
 # %% ../nbs/lib/errors.ipynb #18d13e23
+# Our bars are text, so the advice of other libraries' bars to install notebook widgets is noise.
+warnings.filterwarnings("ignore", "IProgress not found")
+
+
 def _stderr() -> Any:
     copied_to_notebook = hasattr(sys.stderr, "watch_fd_thread")  # ipykernel, except on Windows
     return sys.__stderr__ if copied_to_notebook else sys.stderr
@@ -41,5 +46,5 @@ def say(message: str) -> None:
 
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> Any:
     "A `tqdm` bar with the time left. It stays hidden for jobs that end within a second."
-    defaults = {"file": _stderr(), "delay": 1, "mininterval": 1}
+    defaults = {"file": _stderr(), "delay": 1, "mininterval": 1, "leave": None}
     return tqdm(items, description, **defaults | options)

@@ -78,5 +78,5 @@ def write_rows(rows: Sequence[Row], path: str | Path | None = None) -> None:
         columns = list(dict.fromkeys(name for row in rows for name in row))
         # Without the byte-order mark Excel misreads accents.
         with replacing(Path(path)) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
-            table = [columns, *([row.get(name) for name in columns] for row in rows)]
+            table: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
             csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",").writerows(map(_cell, row) for row in table)

@@ -112,8 +112,6 @@ def open_splits(dataset: str, settings: SourceSettings) -> dict[str, Any]:
         return _from_hub(dataset, settings)
     if path.exists():
         return _from_disk(path, settings)
-    if path.suffix.lower() in SUFFIXES or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", dataset):
-        raise SelfsumError(
-            f"The data set {dataset!r} is not a file or folder, a Hub id (owner/name), xsum, cnndm or sample."
-        )
+    if path.suffix.lower() in SUFFIXES or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", dataset):
+        raise SelfsumError(f"The data set {dataset!r} is not a file or folder, a Hub id, xsum, cnndm or sample.")
     return _from_hub(dataset, settings)

@@ -21,7 +21,7 @@ from ..settings import convert
 
 # %% ../../nbs/lib/pipeline/apply.ipynb #000d385f
 @overload
-def summarize(documents: str, model: str | PathLike[str] = ..., batch_size: int = ..., **settings: Any) -> str: ...  # type: ignore[overload-overlap]
+def summarize(documents: str, model: str | PathLike[str] = ..., batch_size: int = ..., **settings: Any) -> str: ...
 @overload
 def summarize(
     documents: Iterable[str], model: str | PathLike[str] = ..., batch_size: int = ..., **settings: Any

@@ -32,7 +32,7 @@ def _own_summaries(rows: list[Row], config: FinetuneConfig, run: Run) -> list[Ro
     if missing := [row["document"] for row in rows if row["document"] not in known]:
         lengths = {"max_document_tokens": config.max_document_tokens, "max_new_tokens": config.max_new_tokens}
         summarizer = Summarizer(str(config.summaries_from), precision=config.precision, **lengths)
-        known |= zip(missing, summarizer(missing), strict=True)
+        known.update(zip(missing, summarizer(missing), strict=True))
         write_text(path, json.dumps(known))
     return [row | {"references": [known[row["document"]]] if known[row["document"]] else []} for row in rows]
 
