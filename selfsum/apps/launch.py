@@ -19,7 +19,6 @@ _OPTIONS = {
     "browser.gatherUsageStats": "false",
     "server.headless": "true",  # opens no browser and asks for no e-mail address
     "server.fileWatcherType": "none",  # the watcher's walk through torch's modules raises errors
-    "runner.fastReruns": "false",  # a second click must not abort the callback of the first
     "client.toolbarMode": "minimal",
     "client.showErrorDetails": "none",  # tracebacks go to the terminal, not to visitors
     "client.showErrorLinks": "false",
