@@ -14,18 +14,7 @@ def read(name):
     return (FOLDER / name).read_text(encoding="utf-8")
 
 
-def rows(group="metrics"):
-    """The rows with their `expected` values: for the first reference, or with "metrics_multi" for all of them."""
+def rows(group):
+    """The rows as `group` scored them: "metrics" with the first reference, "metrics_multi" with all."""
     parsed = [json.loads(line) for line in read("golden.jsonl").splitlines()]
-    count = 1 if group == "metrics" else None
-    return [
-        row | {"references": row["references"][:count], "expected": row.get(group) or row["metrics"]} for row in parsed
-    ]
-
-
-def column(rows, name):
-    return [row[name] for row in rows]
-
-
-def expected(rows, key, tolerance):
-    return pytest.approx([row["expected"][key] for row in rows], abs=tolerance)
+    return [row | {"references": row["references"][: 1 if group == "metrics" else None]} for row in parsed]

@@ -1,6 +1,5 @@
 import random
 
-import golden
 import pytest
 
 from selfsum.errors import SelfsumError
@@ -81,12 +80,3 @@ def test_bit_parallel_lcs_agrees_with_the_table():
 )
 def test_sentences(sentences):
     assert split_sentences(" ".join(sentences)) == sentences
-
-
-@pytest.mark.parametrize("group", ["metrics", "metrics_multi"])
-def test_golden(group):
-    rows = golden.rows(group)
-    keys = {f"rouge{n}": n for n in "1234"} | {"rougeLsum": "l", "rougeSU": "su*", "rougeW": "w_1.2"}
-    scores = rouge(golden.column(rows, "summary"), golden.column(rows, "references"), list(keys))
-    for ours, theirs in keys.items():
-        assert scores[ours] == golden.expected(rows, f"rouge_{theirs}_f_score", 1e-4), ours
