@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .errors import SelfsumError
+    from .metrics.evaluation import evaluate
     from .pipeline.apply import summarize
     from .pipeline.finetune import finetune
     from .pipeline.train import train
     from .reward.predictor import PredictorReward
 
-__all__ = ["PredictorReward", "SelfsumError", "finetune", "summarize", "train"]
+__all__ = ["PredictorReward", "SelfsumError", "evaluate", "finetune", "summarize", "train"]
 
 # Written by hand, unlike the other modules. Each name is imported on first use, because PyTorch takes seconds to load.
 _HOMES = {
     "PredictorReward": "reward.predictor",
     "SelfsumError": "errors",
+    "evaluate": "metrics.evaluation",
     "finetune": "pipeline.finetune",
     "summarize": "pipeline.apply",
     "train": "pipeline.train",

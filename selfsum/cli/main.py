@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import applying, training
+from . import applying, evaluate, training
 from .apps import apps
 from ..errors import SelfsumError
 
@@ -23,6 +23,7 @@ app.command()(training.train)
 app.command()(training.finetune)
 app.command()(applying.summarize)
 app.command()(applying.score)
+app.command()(evaluate.evaluate)
 app.add_typer(apps, name="app")
 
 

@@ -6,6 +6,7 @@
 __all__ = ['Pieces', 'Encoder', 'like_lengths', 'in_chunks', 'PieceWeights']
 
 # %% ../../nbs/lib/metrics/encoder.ipynb #b25ea125
+import inspect
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -46,16 +47,16 @@ class Encoder:
         config = load_config(name)
         if config.is_encoder_decoder:
             raise SelfsumError(f"{name} is an encoder-decoder; this metric needs an encoder such as BERT.")
-        saved = [kind.replace("ForPreTraining", "ForMaskedLM") for kind in config.architectures or []]
-        if head and not any(kind.endswith(head) for kind in saved):
-            raise SelfsumError(f"{name} was not trained as a model {head}, which this metric needs.")
         if layers and layers > config.num_hidden_layers:
             raise SelfsumError(f"{name} has {config.num_hidden_layers} layers, so there is no layer {layers}.")
         config.num_hidden_layers = layers or config.num_hidden_layers
+        kind, options = getattr(transformers, f"AutoModel{head}"), {"config": config}
+        if not head and "add_pooling_layer" in inspect.signature(transformers.MODEL_MAPPING[type(config)]).parameters:
+            options["add_pooling_layer"] = False  # no metric uses it, and many checkpoints lack it
         verbosity = transformers.logging.get_verbosity()
         transformers.logging.set_verbosity_error()  # the report would list every weight that we leave out on purpose
         try:
-            self.model = load_model(name, getattr(transformers, f"AutoModel{head}"), config=config)
+            self.model = load_model(name, kind, **options)
         finally:
             transformers.logging.set_verbosity(verbosity)
         self.name, self.tokenizer = name, load_tokenizer(name)

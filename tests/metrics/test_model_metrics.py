@@ -120,7 +120,7 @@ def test_summaqa_without_entities(run):
 
 
 def test_a_model_without_the_head_is_refused(run, toys):
-    with pytest.raises(SelfsumError, match="ForQuestionAnswering"):
+    with pytest.raises(SelfsumError, match=r"wrong kind.*ForQuestionAnswering"):
         run("summaqa", ["fog"], ["fog"], summaqa_model=toys["blanc_model"])
 
 
