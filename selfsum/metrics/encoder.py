@@ -94,7 +94,8 @@ class Encoder:
         pool: Callable[[Sequence[Tensor]], Tensor] | None = None,  # from all layers' states; the default is the last
     ) -> dict[str, Tensor]:
         "Unit vectors for each text, as (pieces, width)."
-        texts, found = list(pieces), {}
+        texts = list(pieces)
+        found: dict[str, Tensor] = {}
         for batch in like_lengths([len(pieces[text].ids) for text in texts], batch_size):
             rows = [pieces[texts[i]].ids for i in batch]
             output = self.model(**self.padded(rows), output_hidden_states=pool is not None)

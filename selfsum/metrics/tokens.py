@@ -42,7 +42,7 @@ _WORD = regex.compile(rf"{UNSPACED}\p{{M}}*|(?:[\p{{L}}\p{{N}}--{UNSPACED}]\p{{M
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
+    return list(_WORD.findall(unicodedata.normalize("NFC", text.lower())))
 
 # %% ../../nbs/lib/metrics/tokens.ipynb #3767506e
 @cache
