@@ -2,30 +2,24 @@
 
 import argparse
 
-import numpy as np
-
 from selfsum import PredictorReward
 from selfsum.data.corpus import head, load_corpus
 from selfsum.errors import progress
+from selfsum.metrics.correlation import pooled_auc
 from selfsum.models.loading import DEFAULT_MODEL
-from selfsum.search.grid import Case, auc, make_cases
+from selfsum.search.grid import Case, make_cases
 
-Words = tuple[list[float], list[float]]  # the rewards of one mixture's true and false words
+Words = list[tuple[float, bool]]  # the reward of each word of a mixture, and whether it is a true one
 
 
 def word_rewards(reward: PredictorReward, case: Case) -> Words:
-    values = np.array([word.value for word in reward.by_word(case.mixed, reward([case.document], [case.mixed])[0])])
-    return values[case.is_true].tolist(), values[np.logical_not(case.is_true)].tolist()
-
-
-def pooled_auc(cases: list[Words]) -> float:
-    return auc([value for true, _ in cases for value in true], [value for _, false in cases for value in false])
+    words = reward.by_word(case.mixed, reward([case.document], [case.mixed])[0])
+    return [(word.value, true) for word, true in zip(words, case.is_true, strict=True)]
 
 
 def show(label: str, cases: list[Words]) -> None:
-    resamples = np.random.default_rng(0).integers(len(cases), size=(500, len(cases)))
-    low, high = np.percentile([pooled_auc([cases[i] for i in indices]) for indices in resamples], [2.5, 97.5])
-    print(f"{label:<22}{len(cases):>4} documents   AUC {pooled_auc(cases):.3f} [{low:.3f}, {high:.3f}]", flush=True)
+    columns = zip(*((i, *word) for i, words in enumerate(cases) for word in words), strict=True)
+    print(f"{label:<22}{len(cases):>4} documents   AUC {pooled_auc(*columns)}", flush=True)
 
 
 def main() -> None:

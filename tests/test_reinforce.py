@@ -10,7 +10,15 @@ from hypothesis import strategies as st
 
 from selfsum.models.summarizer import Summarizer
 from selfsum.rl.policy import Episode, Policy, PolicySettings, Rollout
-from selfsum.rl.reinforce import ReinforceSettings, batch_returns, discounted_returns, distance, reinforce_update
+from selfsum.rl.reinforce import (
+    ReinforceSettings,
+    batch_returns,
+    discounted_returns,
+    distance,
+    gradient_step,
+    less_distance,
+    reinforce_loss,
+)
 
 
 def test_returns_by_hand():
@@ -64,7 +72,9 @@ def gradient(policy, rollouts, rewards, beta=0.3, **values):
     "The gradient that an update applies, and what it logs."
     optimizer, seen = torch.optim.SGD(policy.model.parameters(), lr=0), []
     optimizer.register_step_pre_hook(lambda *_: seen.extend(w.grad.flatten() for w in policy.model.parameters()))
-    logged = reinforce_update(policy, optimizer, Accelerator(), rollouts, rewards, beta, ReinforceSettings(**values))
+    chosen = ReinforceSettings(**values)
+    loss = reinforce_loss(less_distance(rewards, policy, rollouts, beta, chosen), chosen)
+    logged = gradient_step(policy, optimizer, Accelerator(), rollouts, loss, beta, chosen)
     return torch.cat(seen) if seen else None, logged
 
 

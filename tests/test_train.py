@@ -79,10 +79,10 @@ import json, os, signal, sys, selfsum
 from selfsum.rl.loop import Trainer
 
 step = Trainer.step
-def dying(self, documents):
+def dying(self, *split):
     if self.update == 5:
         os.kill(os.getpid(), signal.SIGKILL)
-    return step(self, documents)
+    return step(self, *split)
 Trainer.step = dying
 selfsum.train("sample", **json.loads(sys.argv[1]))
 """
@@ -208,9 +208,11 @@ def test_a_bad_setting_is_named(settings, message):
         selfsum.train("sample", **settings)
 
 
-def test_a_model_of_the_wrong_kind_is_refused(tiny, gpt2, trained, tmp_path):
-    with pytest.raises(SelfsumError, match="not an encoder-decoder"):
-        selfsum.train("sample", **tiny | {"model": gpt2})
+def test_a_model_of_the_wrong_kind_is_refused(tiny, trained, tmp_path):
+    transformers.BertConfig().save_pretrained(tmp_path / "bert")
+    for role in ("model", "predictor"):
+        with pytest.raises(SelfsumError, match="cannot write text"):
+            selfsum.train("sample", **tiny | {role: tmp_path / "bert"})
     with pytest.raises(SelfsumError, match="trained as a summarizer"):
         selfsum.train("sample", **tiny | {"predictor": trained})
     with pytest.raises(SelfsumError, match="Cannot load the model"):

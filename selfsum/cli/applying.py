@@ -25,7 +25,7 @@ from selfsum.cli.options import (
 from ..data.export import check_output, write_rows
 from ..data.files import FileSettings, Row, read_rows, references_of, standardize
 
-# %% ../../nbs/lib/cli/applying.ipynb #446da64a
+# %% ../../nbs/lib/cli/applying.ipynb #48913691
 def _read(settings: dict[str, Any], required: tuple[str, ...]) -> tuple[list[Row], list[Row]]:
     "The input's rows as they are and in standard form. Takes the file and how to read it out of `settings`."
     reading = FileSettings.of({name: settings.pop(name) for name in FileSettings.names() if name in settings})
@@ -93,6 +93,7 @@ def score(
     mask_token: Annotated[str | None, Option(help="For exact: random, mask, unk, pad or near.")] = None,
     samples_reducer: Annotated[str | None, Option(help="For exact: min, average or max.")] = None,
     idf_power: Annotated[float | None, Option(help="Weigh document tokens by this power of their IDF.")] = None,
+    support: Annotated[bool, Option("--support", help="Also say how far each word follows from the document.")] = False,
     sets: Sets = None,
     document_column: DocumentColumn = None,
     summary_column: SummaryColumn = None,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Dataset', 'Preset', 'Model', 'Updates', 'Seed', 'Folder', 'Config', 'train', 'finetune']
 
-# %% ../../nbs/lib/cli/training.ipynb #c096e9f3
+# %% ../../nbs/lib/cli/training.ipynb #ebc283e6
 from typing import Annotated
 
 from typer import Option
@@ -13,12 +13,13 @@ from typer import Option
 import selfsum
 from .options import DocumentColumn, Encoding, Sets, SkipRows, SummaryColumn, gather
 from ..data.export import write_rows
+from ..errors import speaks
 from ..runs.folder import Run
 
-# %% ../../nbs/lib/cli/training.ipynb #555c2308
+# %% ../../nbs/lib/cli/training.ipynb #b4f26e5a
 Dataset = Annotated[str | None, Option(help="xsum, cnndm, sample, a Hub id, a file or a folder.")]
 Preset = Annotated[
-    str | None, Option(help="quick, thesis or thesis-large. By default chosen by data set and hardware.")
+    str | None, Option(help="quick, thesis, thesis-large or paper. By default chosen by data set and hardware.")
 ]
 Model = Annotated[str | None, Option(help="The model to start from: a Hub id, a model folder or a run folder.")]
 Updates = Annotated[int | None, Option(help="Optimizer steps. A larger number continues a finished run.")]
@@ -28,6 +29,8 @@ Config = Annotated[str | None, Option(help="A JSON file of settings, such as a r
 
 
 def _print(run: Run) -> None:
+    if not speaks():
+        return
     validations = [row for row in run.lines("metrics") if row["split"] == "validation"]
     write_rows([{"run": str(run.folder), "model": str(run.model), "validation": validations[-1]}])
 
@@ -40,8 +43,16 @@ def train(
     updates: Updates = None,
     seed: Seed = None,
     out: Folder = None,
-    reward: Annotated[str | None, Option(help="predictor or letter-t.")] = None,
-    algorithm: Annotated[str | None, Option(help="reinforce.")] = None,
+    reward: Annotated[
+        str | None,
+        Option(
+            help="predictor, score, support, letter-t, rouge, bertscore, bertscore-dense, bleu, chrf, meteor, "
+            "FILE.py:FUNCTION, or a sum such as 'rouge + 0.5*bertscore'."
+        ),
+    ] = None,
+    algorithm: Annotated[
+        str | None, Option(help="reinforce, self-critical, leave-one-out, value-baseline or ppo.")
+    ] = None,
     config: Config = None,
     sets: Sets = None,
     document_column: DocumentColumn = None,

@@ -35,7 +35,7 @@ class StudySettings(Settings):
         sources = {str(name): convert(f"The source of {name!r}", at, str) for name, at in self.systems.items()}
         object.__setattr__(self, "systems", sources)
 
-# %% ../../nbs/lib/human/building.ipynb #13c4c308
+# %% ../../nbs/lib/human/building.ipynb #7da7897e
 def _key(row: Row) -> str:
     return " ".join(row["document"].split())
 
@@ -68,12 +68,12 @@ def _references(rows: Sequence[Row]) -> list[str]:
 
 
 def _generated(models: Sequence[str], rows: Sequence[Row], decoding: dict[str, Any]) -> dict[str, list[str]]:
+    from selfsum.models.kinds import load_summarizer
     from selfsum.models.loading import load_config
-    from selfsum.models.summarizer import Summarizer
 
     for model in models:  # a misspelt last one must not waste the work of the first
         load_config(model)
-    return {model: Summarizer(model, **decoding)([row["document"] for row in rows]) for model in models}
+    return {model: load_summarizer(model, **decoding)([row["document"] for row in rows]) for model in models}
 
 
 def _documents(settings: StudySettings, files: dict[str, list[Row]]) -> list[Row]:

@@ -33,7 +33,7 @@ def _baseline(settings: MetricSettings) -> Array:
         f"bertscore_rescale=false, or use {' or '.join(f'layer {layer} of {model}' for model, layer in _BASELINES)}."
     )
 
-# %% ../../nbs/lib/metrics/bertscore.ipynb #c9c51ced
+# %% ../../nbs/lib/metrics/bertscore.ipynb #5c8cfb15
 class BertScorer:
     "BERTScore with IDF weights from `corpus`. Fewer than two distinct texts give no IDF, and equal weights are used."
 
@@ -49,22 +49,25 @@ class BertScorer:
         kept = [i for i, word in enumerate(pieces.words) if word is not None]
         return float(best.cpu().double()[kept] @ self.weights([pieces.ids[i] for i in kept]))
 
-    def __call__(self, summaries: Sequence[str], references: Sequence[Sequence[str]]) -> Array:
+    def batch(self, summaries: Sequence[str], references: Sequence[Sequence[str]]) -> Array:
         "Precision, recall and F, as (rows, 3). Each is the greatest over a row's references."
-        scores = []
-        for chunk in in_chunks(list(zip(summaries, references, strict=True)), "BERTScore"):
-            pieces = self.encoder.pieces(text for summary, texts in chunk for text in (summary, *texts))
-            pieces = {text: found for text, found in pieces.items() if any(word is not None for word in found.words)}
-            vectors = self.encoder.vectors(pieces, self.settings.metric_batch_size)
-            for summary, texts in chunk:
-                each = []
-                for text in (text for text in texts if text in pieces and summary in pieces):
-                    cosines = vectors[summary] @ vectors[text].T  # (summary pieces, reference pieces)
-                    precision = self._mean(cosines.amax(1), pieces[summary])
-                    recall = self._mean(cosines.amax(0), pieces[text])
-                    each.append((precision, recall, f_score(precision, recall)))
-                scores.append(np.max(each, axis=0) if each else np.zeros(3))
+        pieces = self.encoder.pieces([*summaries, *(text for texts in references for text in texts)])
+        pieces = {text: found for text, found in pieces.items() if any(word is not None for word in found.words)}
+        vectors, scores = self.encoder.vectors(pieces, self.settings.metric_batch_size), []
+        for summary, texts in zip(summaries, references, strict=True):
+            each = []
+            for text in (text for text in texts if text in pieces and summary in pieces):
+                cosines = vectors[summary] @ vectors[text].T  # (summary pieces, reference pieces)
+                precision = self._mean(cosines.amax(1), pieces[summary])
+                recall = self._mean(cosines.amax(0), pieces[text])
+                each.append((precision, recall, f_score(precision, recall)))
+            scores.append(np.max(each, axis=0) if each else np.zeros(3))
         return (np.array(scores).reshape(-1, 3) - self.baseline) / (1 - self.baseline)
+
+    def __call__(self, summaries: Sequence[str], references: Sequence[Sequence[str]]) -> Array:
+        "`batch` for any number of rows, a few hundred at a time."
+        chunks = in_chunks(list(zip(summaries, references, strict=True)), "BERTScore")
+        return np.concatenate([np.zeros((0, 3)), *(self.batch(*zip(*chunk, strict=True)) for chunk in chunks)])
 
 
 def score(summaries: Sequence[str], references: Sequence[Sequence[str]], settings: MetricSettings = DEFAULTS) -> Scores:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Role', 'save_model', 'stored_settings']
 
-# %% ../../nbs/lib/models/card.ipynb #0a6cfe59
+# %% ../../nbs/lib/models/card.ipynb #d941fc62
 import json
 import shutil
 from collections.abc import Mapping
@@ -14,8 +14,9 @@ from typing import Any, Literal
 
 from ..errors import SelfsumError
 from .loading import load_config, locate
+from .pointer import POINTER
 
-# %% ../../nbs/lib/models/card.ipynb #64ebd1e8
+# %% ../../nbs/lib/models/card.ipynb #0c0ab51c
 Role = Literal["summarizer", "predictor"]
 
 _CARD = """\
@@ -28,11 +29,7 @@ tags: [selfsum, {role}]
 {history} It reads a {reads} and {does}.
 
 ```python
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
-
-tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
-inputs = tokenizer({prompt!r} + {reads}, truncation=True, max_length={length}, return_tensors="pt")
-print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))
+{usage}
 ```
 
 Its settings, also in `selfsum.json`:
@@ -43,6 +40,36 @@ Its settings, also in `selfsum.json`:
 
 Nothing in its training checks facts: what it writes can be fluent and false.
 """
+
+
+_USAGE = {
+    "encoder-decoder": """\
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
+inputs = tokenizer({prompt!r} + {reads}, truncation=True, max_length={max_document_tokens}, return_tensors="pt")
+print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))""",
+    "chat": """\
+from transformers import pipeline
+
+turn = {{"role": "user", "content": {prompt!r} + document}}
+print(pipeline("text-generation", folder)([turn], do_sample=False)[0]["generated_text"][-1]["content"])""",
+    "decoder-only": """\
+from transformers import pipeline
+
+text = {prompt!r} + document + "\\n\\nTL;DR:"
+print(pipeline("text-generation", folder)(text, do_sample=False, return_full_text=False)[0]["generated_text"])""",
+    POINTER: """\
+import selfsum
+
+print(selfsum.summarize(document, folder))""",
+}
+
+
+def _kind(model: Any, tokenizer: Any) -> str:
+    if model.config.is_encoder_decoder:
+        return POINTER if model.config.model_type == POINTER else "encoder-decoder"
+    return "chat" if tokenizer.chat_template else "decoder-only"
 
 
 def save_model(
@@ -59,14 +86,14 @@ def save_model(
     tokenizer.save_pretrained(partial)
     stored = json.dumps({"role": role, **settings}, indent=2)
     reads, does = ("document", "summarizes it") if role == "summarizer" else ("summary", "predicts its document")
-    usage = {"prompt": settings["prompt"], "length": settings["max_document_tokens"], "settings": stored}
-    card = _CARD.format(role=role, history=history, reads=reads, does=does, **usage)
+    usage = _USAGE[_kind(model, tokenizer)].format(reads=reads, **settings)
+    card = _CARD.format(role=role, history=history, reads=reads, does=does, usage=usage, settings=stored)
     (partial / "selfsum.json").write_text(stored, encoding="utf-8")
     (partial / "README.md").write_text(card, encoding="utf-8")
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
 
-# %% ../../nbs/lib/models/card.ipynb #2c728546
+# %% ../../nbs/lib/models/card.ipynb #f34f28cb
 _T5_PROMPTS = {"summarizer": "summarize: ", "predictor": "Write an article based on this summary: "}
 
 
@@ -74,7 +101,12 @@ def stored_settings(name: str | Path, role: Role) -> dict[str, Any]:
     "How the model `name` expects to be used in `role`. There is always a `prompt`."
     file = Path(locate(name), "selfsum.json")
     if not file.exists():
-        return {"prompt": _T5_PROMPTS[role] if load_config(name).model_type.endswith("t5") else ""}
+        if name == POINTER:  # one that is yet to be built
+            return {"prompt": ""}
+        config = load_config(name)
+        if role == "summarizer" and not config.is_encoder_decoder:
+            return {"prompt": "Summarize this article in one sentence.\n\n"}
+        return {"prompt": _T5_PROMPTS[role] if config.model_type.endswith("t5") else ""}
     settings: dict[str, Any] = json.loads(file.read_text(encoding="utf-8"))
     if (trained := settings.pop("role")) != role:
         raise SelfsumError(f"{name} was trained as a {trained}, and a {role} is needed here.")

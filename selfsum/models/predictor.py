@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HIDDEN', 'PredictorSettings', 'Pair', 'token_batches', 'Predictor']
 
-# %% ../../nbs/lib/models/predictor.ipynb #e7a70340
+# %% ../../nbs/lib/models/predictor.ipynb #99f0e04e
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +15,10 @@ from typing import Any, Literal, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from ..errors import SelfsumError, first_line
 from .card import stored_settings
-from .loading import DeviceSettings, load_config, load_model, load_tokenizer, position_limit
+from .loading import DeviceSettings, load_tokenizer, load_writer, position_limit
 from .tokens import Tokens, decoder_prefix, pad, tokenize
 from ..settings import bounded
 
@@ -52,7 +51,7 @@ def token_batches(pairs: Sequence[Pair], budget: int) -> Iterator[list[int]]:
     if batch:
         yield batch
 
-# %% ../../nbs/lib/models/predictor.ipynb #45048f6d
+# %% ../../nbs/lib/models/predictor.ipynb #f5ed3650
 HIDDEN = -1e9  # added to an attention logit to hide a token; finite, so that a gradient through it is too
 
 
@@ -63,9 +62,8 @@ class Predictor:
         self.name, self.settings = str(name), settings
         stored = stored_settings(name, "predictor")["prompt"]
         self.prompt: str = stored if settings.predictor_prompt is None else settings.predictor_prompt
-        self.has_encoder = load_config(name).is_encoder_decoder
-        kind = AutoModelForSeq2SeqLM if self.has_encoder else AutoModelForCausalLM
-        self.model, self.tokenizer = load_model(name, kind).requires_grad_(False), load_tokenizer(name)
+        self.model, self.tokenizer = load_writer(name, pointer=False).requires_grad_(False), load_tokenizer(name)
+        self.has_encoder = self.model.config.is_encoder_decoder
         if (rows := self.model.get_input_embeddings().num_embeddings) < len(self.tokenizer):
             lacking = self.tokenizer.convert_ids_to_tokens(rows)
             raise SelfsumError(f"{name} has no embedding for its token {lacking}, so it cannot be a predictor.")
@@ -81,7 +79,7 @@ class Predictor:
         if mine.shape != logits.shape or not torch.allclose(mine, logits, atol=1e-3, rtol=1e-3):
             self._head = None
 
-    def _room(self) -> tuple[int, int]:
+    def room(self) -> tuple[int, int]:
         "How many tokens fit in a source and in a target."
         limit, wanted = position_limit(self.model), self.settings.max_document_tokens
         if limit is None:
@@ -96,16 +94,16 @@ class Predictor:
             tokens = tokens._replace(tail=self.tokenizer.encode("\n\n", add_special_tokens=False))
             if not tokens.head:  # the first position draws spare attention, which a summary word should not be paid for
                 tokens = tokens._replace(head=[self.tokenizer.eos_token_id])
-        return tokens.cut(None, self._room()[0])
+        return tokens.cut(None, self.room()[0])
 
     def target(self, document: str) -> Tokens:
         "The tokens of `document` that count."
         tokens = tokenize(self.tokenizer, document)
-        return tokens if self.settings.long_documents == "windows" else tokens.cut(self._room()[1])
+        return tokens if self.settings.long_documents == "windows" else tokens.cut(self.room()[1])
 
     def cuts(self, document: str) -> bool:
         "Whether `target` drops the end of `document`."
-        return self.settings.long_documents == "cut" and len(tokenize(self.tokenizer, document).body) > self._room()[1]
+        return self.settings.long_documents == "cut" and len(tokenize(self.tokenizer, document).body) > self.room()[1]
 
     def _states(self, pairs: Sequence[Pair], bias: Tensor | None = None) -> Tensor:
         "The state that predicts each target token, (all target tokens, width). `bias` is (pairs, longest source)."
@@ -159,7 +157,7 @@ class Predictor:
 
     def _windows(self, pairs: Sequence[Pair]) -> tuple[list[Pair], list[tuple[int, slice]]]:
         "`pairs` with each target in pieces that fit, and for each piece its pair and its place in the target."
-        size = self._room()[1]
+        size = self.room()[1]
         places = [(i, slice(n, n + size)) for i, pair in enumerate(pairs) for n in range(0, len(pair.target), size)]
         return [Pair(pairs[i].source, pairs[i].target[place]) for i, place in places], places
 

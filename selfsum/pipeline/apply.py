@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['summarize', 'score_rows']
 
-# %% ../../nbs/lib/pipeline/apply.ipynb #9bb90ec2
+# %% ../../nbs/lib/pipeline/apply.ipynb #2daf4819
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike, fspath
 from typing import Any, overload
@@ -13,13 +13,14 @@ from typing import Any, overload
 from ..data.corpus import report_cut
 from ..data.files import Row, as_text
 from ..errors import SelfsumError, progress, say
+from ..models.kinds import load_summarizer
 from ..models.loading import DEFAULT_MODEL
-from ..models.summarizer import Summarizer
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, RewardSettings
-from ..settings import convert
+from ..reward.support import Support
+from ..settings import convert, given
 
-# %% ../../nbs/lib/pipeline/apply.ipynb #000d385f
+# %% ../../nbs/lib/pipeline/apply.ipynb #5cad5b96
 @overload
 def summarize(documents: str, model: str | PathLike[str] = ..., batch_size: int = ..., **settings: Any) -> str: ...
 @overload
@@ -37,7 +38,7 @@ def summarize(
         raise SelfsumError(f"batch_size must be at least 1, not {batch_size}.")
     several = [documents] if isinstance(documents, str) else documents
     texts = [as_text(text, f"Document {number}") for number, text in enumerate(several, 1)]
-    summarizer = Summarizer(fspath(model), **settings)
+    summarizer = load_summarizer(fspath(model), **settings)
     if blank := sum(not text.strip() for text in texts):
         say(f"{blank:,} of {len(texts):,} documents are blank and get an empty summary.")
     if texts:
@@ -45,21 +46,31 @@ def summarize(
     summaries = summarizer(texts, int(batch_size))
     return summaries[0] if isinstance(documents, str) else summaries
 
-# %% ../../nbs/lib/pipeline/apply.ipynb #1108aeab
-def score_rows(rows: Sequence[Row], predictor: str = DEFAULT_MODEL, **settings: Any) -> Iterator[list[Row]]:
-    "For rows with `id`, `document` and `summary`, batches of rows with `id`, `score` and `words`."
+# %% ../../nbs/lib/pipeline/apply.ipynb #010fd411
+def score_rows(
+    rows: Sequence[Row],
+    predictor: str = DEFAULT_MODEL,
+    support: bool = False,
+    support_model: str | None = None,
+    **settings: Any,
+) -> Iterator[list[Row]]:
+    "For rows with `id`, `document` and `summary`, batches of rows with `id`, `score`, `words` and perhaps `support`."
     documents = [row["document"] for row in rows]
     fit_idf = RewardSettings.of(settings).idf_power and IDF.find(predictor) is None
     if fit_idf:
         say(f"The predictor has no IDF weights, so they are fitted on these {len(rows):,} documents.")
     reward = PredictorReward(predictor, documents if fit_idf else None, **settings)
     report_cut(documents, reward.predictor.cuts, "predictor")
+    reading = given(
+        support_model=support_model, **{name: settings.get(name) for name in ("precision", "max_document_tokens")}
+    )
+    supporter = Support(**reading) if convert("support", support, bool) or support_model else None
     if blank := sum(not text.strip() for text in documents):
         say(f"{blank:,} of {len(rows):,} rows have no document, and score 0.")
     for start in progress(range(0, len(rows), 16), "Scoring", unit="batch"):
         batch = rows[start : start + 16]
-        explained = reward.explain_all([row["document"] for row in batch], [row["summary"] for row in batch])
-        yield [
+        texts = [row["document"] for row in batch], [row["summary"] for row in batch]
+        results = [
             {
                 "id": row["id"],
                 "score": own.score,
@@ -67,5 +78,10 @@ def score_rows(rows: Sequence[Row], predictor: str = DEFAULT_MODEL, **settings: 
                     {"text": own.summary[a:b], "start": a, "end": b, "reward": value} for a, b, value in own.words
                 ],
             }
-            for row, own in zip(batch, explained, strict=True)
+            for row, own in zip(batch, reward.explain_all(*texts), strict=True)
         ]
+        for result, supported in zip(results, supporter.explain_all(*texts) if supporter else [], strict=False):
+            result["support"] = supported.support
+            for word, span in zip(result["words"], supported.words, strict=True):
+                word["support"] = span.value
+        yield results

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lead', 'further_measures', 'compare', 'read_comparison']
 
-# %% ../../nbs/lib/pipeline/comparison.ipynb #73e7e016
+# %% ../../nbs/lib/pipeline/comparison.ipynb #a835a101
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,8 @@ from ..metrics.rouge import rouge
 from ..models.predictor import Predictor, PredictorSettings
 from ..reward.letter import t_share
 from ..reward.predictor import summary_scores
-from ..rl.loop import Trainer
+from ..reward.spans import reads_references
+from ..rl.loop import References, Trainer
 from ..rl.policy import Episode
 from ..runs.folder import Run
 
@@ -33,13 +34,13 @@ def further_measures(rows: Sequence[Row], summaries: Sequence[str], reward: str)
         measures |= rouge([summaries[i] for i in known], [rows[i]["references"] for i in known])
     return measures
 
-# %% ../../nbs/lib/pipeline/comparison.ipynb #15c45994
-def _episodes(trainer: Trainer, documents: Sequence[str]) -> dict[str, list[Episode]]:
-    policy, pieces = trainer.policy, trainer.pieces(documents)
-    after = [e for piece in progress(pieces, "Test, after") for e in policy.summarize(piece).episodes]
+# %% ../../nbs/lib/pipeline/comparison.ipynb #12151b59
+def _episodes(trainer: Trainer, documents: Sequence[str], references: References) -> dict[str, list[Episode]]:
+    policy, pieces = trainer.policy, trainer.pieces(documents, references)
+    after = [e for piece in progress(pieces, "Test, after") for e in policy.summarize(*piece).episodes]
     with policy.as_reference():
-        before = [e for piece in progress(pieces, "Test, before") for e in policy.summarize(piece).episodes]
-    copied = [Episode(e.document, lead(e.document, len(e.summary.split())), [], [], truncated=False) for e in after]
+        before = [e for piece in progress(pieces, "Test, before") for e in policy.summarize(*piece).episodes]
+    copied = [Episode(e.document, lead(e.document, len(e.summary.split())), [], [], False, e.references) for e in after]
     return {"before": before, "after": after, "lead": copied}
 
 
@@ -51,9 +52,10 @@ def compare(
     run: Run,
 ) -> None:
     documents = [row["document"] for row in rows]
+    references = [row["references"] for row in rows] if reads_references(trainer.reward) else []
     systems: dict[str, Any] = {}
-    for name, episodes in _episodes(trainer, documents).items():
-        scored = [trainer.score(piece) for piece in progress(trainer.pieces(episodes), f"Reward, {name}")]
+    for name, episodes in _episodes(trainer, documents, references).items():
+        scored = [trainer.score(piece) for piece, _ in progress(trainer.pieces(episodes), f"Reward, {name}")]
         described = [values for _, piece in scored for values in piece]
         summaries = [episode.summary for episode in episodes]
         measures = {key: [float(values[key]) for values in described] for key in described[0]}

@@ -5,24 +5,25 @@
 # %% auto #0
 __all__ = ['StageConfig', 'TrainConfig', 'FinetuneConfig', 'plan_training', 'plan_finetuning']
 
-# %% ../../nbs/lib/pipeline/configs.ipynb #e45feac1
+# %% ../../nbs/lib/pipeline/configs.ipynb #babc9570
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ..data.corpus import TrainPart
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError
 from ..models.summarizer import SummarizerSettings
-from .presets import Preset, choose_preset, finetune_preset, rl_preset
-from ..reward.predictor import RewardSettings
+from .presets import Preset, choose_preset, finetune_preset, rl_preset, usual_algorithm
+from .rewards import RewardChoice
 from ..rl.loop import RLSettings
 from ..runs.folder import Run, default_folder, read_settings
 from ..settings import bounded, convert
 from ..sft.trainer import SFTSettings
 
-# %% ../../nbs/lib/pipeline/configs.ipynb #ed8ab856
+# %% ../../nbs/lib/pipeline/configs.ipynb #f15117f3
 @dataclass(frozen=True, kw_only=True)
 class StageConfig(SourceSettings):
     dataset: str
@@ -32,11 +33,9 @@ class StageConfig(SourceSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig(StageConfig, SummarizerSettings, RewardSettings, RLSettings):
+class TrainConfig(StageConfig, SummarizerSettings, RewardChoice, RLSettings):
     "The settings of `selfsum.train`."
 
-    reward: Literal["predictor", "letter-t"] = "predictor"
-    predictor: str
     finetune: dict[str, Any] = field(default_factory=dict)  # settings for supervised stages that must be trained first
     validation_documents: int = bounded(64, 1)
     test_documents: int = bounded(200, 0)  # for the before/after report; 0 leaves it out
@@ -50,7 +49,7 @@ class FinetuneConfig(StageConfig, SFTSettings):
     summaries_from: str | None = None  # a summarizer whose own summaries stand in for references
     validation_documents: int | None = bounded(None, 1)  # None takes all
 
-# %% ../../nbs/lib/pipeline/configs.ipynb #d3283716
+# %% ../../nbs/lib/pipeline/configs.ipynb #1b45c61d
 def _given(settings: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
     "The user's settings with those of their `config` file, and their `out` folder."
     values = dict(settings)
@@ -64,13 +63,22 @@ def _run(config: StageConfig, out: str | Path | None, stage: str) -> Run:
     return Run(out or default_folder(config.dataset, config.preset, stage))
 
 
+def _stage(reward: str, algorithm: str | None) -> str:
+    "The name of the run's folder: `rl` for the main job, and otherwise what sets the run apart from it."
+    name = "rl" if reward == "predictor" else re.sub(r"[^\w.]+", "-", reward).strip("-.")
+    return name if algorithm in (None, usual_algorithm(reward)) else f"{name}-{algorithm}"
+
+
 def plan_training(settings: Mapping[str, Any]) -> tuple[TrainConfig, Run, str]:
     "The full configuration, the run folder, and why that preset."
     values, out = _given(settings)
-    reward = values.get("reward", "predictor")
-    stage = "rl" if reward == "predictor" else str(reward)
+    if callable(reward := values.get("reward", "predictor")):
+        named = reward if hasattr(reward, "__name__") else type(reward)
+        reward = values["reward"] = f"{named.__module__}:{named.__name__}"
+    stage = _stage(reward := convert("reward", reward, str), values.get("algorithm"))
     preset, reason = choose_preset(values, out, stage)
-    config = TrainConfig.of(rl_preset(preset, str(values["dataset"]), reward) | values | {"preset": preset})
+    preset_values = rl_preset(preset, str(values["dataset"]), reward, values.get("algorithm"), values.get("model"))
+    config = TrainConfig.of(preset_values | values | {"preset": preset})
     plan_finetuning({"dataset": config.dataset, "preset": preset, "role": "summarizer", **config.finetune})
     return config, _run(config, out, stage), reason
 
@@ -81,5 +89,7 @@ def plan_finetuning(settings: Mapping[str, Any]) -> tuple[FinetuneConfig, Run, s
     if "role" not in values:
         raise SelfsumError("Name a role to train: summarizer or predictor.")
     preset, reason = choose_preset(values, out, str(values["role"]))
-    config = FinetuneConfig.of(finetune_preset(preset, str(values["dataset"])) | values | {"preset": preset})
+    config = FinetuneConfig.of(
+        finetune_preset(preset, str(values["dataset"]), values.get("model")) | values | {"preset": preset}
+    )
     return config, _run(config, out, config.role), reason

@@ -5,53 +5,54 @@
 # %% auto #0
 __all__ = ['finetune']
 
-# %% ../../nbs/lib/pipeline/finetune.ipynb #c696df55
+# %% ../../nbs/lib/pipeline/finetune.ipynb #4a76baf6
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..data.corpus import head, load_corpus
+from ..data.corpus import Corpus, head, labelled, load_corpus
 from ..data.export import write_text
 from ..data.files import Row
 from ..errors import SelfsumError, say
 from ..models.card import stored_settings
+from ..models.kinds import load_summarizer
 from ..models.loading import default_device
-from ..models.summarizer import Summarizer
 from .configs import FinetuneConfig, plan_finetuning
 from ..reward.idf import IDF
 from ..runs.folder import Run
+from ..runs.ranks import processes
 from ..settings import given
 from ..sft.trainer import supervise
 
-# %% ../../nbs/lib/pipeline/finetune.ipynb #bd14cb58
+# %% ../../nbs/lib/pipeline/finetune.ipynb #1bacc5ec
 def _own_summaries(rows: list[Row], config: FinetuneConfig, run: Run) -> list[Row]:
     "`rows` with the summaries of `config.summaries_from` as their references."
     path = run.folder / "own_summaries.json"
     known = json.loads(path.read_bytes()) if run.started and path.exists() else {}
     if missing := [row["document"] for row in rows if row["document"] not in known]:
         lengths = {"max_document_tokens": config.max_document_tokens, "max_new_tokens": config.max_new_tokens}
-        summarizer = Summarizer(str(config.summaries_from), precision=config.precision, **lengths)
+        summarizer = load_summarizer(str(config.summaries_from), precision=config.precision, **lengths)
         known.update(zip(missing, summarizer(missing), strict=True))
         write_text(path, json.dumps(known))
     return [row | {"references": [known[row["document"]]] if known[row["document"]] else []} for row in rows]
 
 
-def _labelled(rows: list[Row], split: str, config: FinetuneConfig) -> list[Row]:
-    labelled = [row for row in rows if row["references"]]
-    if not labelled:
-        remedy = (
-            "set summaries_from to a summarizer"
-            if config.role == "predictor"
-            else "use `selfsum train`, which needs none"
+def _pairs(corpus: Corpus, config: FinetuneConfig, run: Run) -> tuple[list[Row], list[Row]]:
+    "The training and validation rows, each with a summary."
+    train, validation = corpus.part(config.train_part), corpus.validation
+    if config.summaries_from:  # for no more rows than training can reach
+        train, validation = (
+            head(train, config.updates * config.batch_size),
+            head(validation, config.validation_documents),
         )
-        problem = f"The {split} split of {config.dataset} has no summaries"
-        raise SelfsumError(f"{problem}. Name their column with --summary-column, or {remedy}.")
-    if len(labelled) < len(rows):
-        say(f"Skipping {len(rows) - len(labelled):,} of the {split} rows for want of a summary.")
-    return labelled
+        rows = _own_summaries(train + validation, config, run)
+        train, validation = (type(corpus.train).from_list(own) for own in (rows[: len(train)], rows[len(train) :]))
+    remedy = "set summaries_from" if config.role == "predictor" else "use `selfsum train`, which needs none"
+    train, validation = labelled(train, "train", remedy), labelled(validation, "validation", remedy)
+    return list(train), head(validation, config.validation_documents)
 
-# %% ../../nbs/lib/pipeline/finetune.ipynb #ddcca91b
+# %% ../../nbs/lib/pipeline/finetune.ipynb #fe50092e
 def finetune(
     dataset: str | Path | None = None,  # xsum, cnndm, sample, a Hub id, a file or a folder
     role: str | None = None,  # summarizer (document to summary) or predictor (summary to document)
@@ -63,17 +64,14 @@ def finetune(
     "Train on pairs of document and summary. The same call again resumes the run."
     plan, run, reason = plan_finetuning(given(dataset=dataset, role=role, out=out, config=config) | settings)
     say(f"Preset {plan.preset}, {reason}. Device {default_device()}. Run folder {run.folder}.")
+    if processes() > 1:
+        raise SelfsumError("Supervised training runs in one process. Start it without a launcher.")
     run.keep_apart(plan.model)
     corpus = load_corpus(plan.dataset, plan)
     if plan.prompt is None:
         plan = replace(plan, prompt=stored_settings(plan.model, plan.role)["prompt"])
     with run.claim(plan.role, asdict(plan), corpus.fingerprint()):
-        train, validation = list(corpus.part(plan.train_part)), head(corpus.validation, plan.validation_documents)
-        if plan.summaries_from:
-            train = train[: plan.updates * plan.batch_size]  # no more than training can reach
-            rows = _own_summaries(train + validation, plan, run)
-            train, validation = rows[: len(train)], rows[len(train) :]
-        train, validation = _labelled(train, "train", plan), _labelled(validation, "validation", plan)
+        train, validation = _pairs(corpus, plan, run)
         if plan.role == "predictor":  # on the documents that RL will use
             IDF.fit(corpus.part("second_half" if plan.train_part == "first_half" else "all")["document"]).save(
                 run.folder

@@ -6,7 +6,7 @@
 __all__ = ['TABLES', 'SLOW', 'LIGHT_MODELS', 'System', 'before_and_after', 'named_systems', 'summaries_of', 'lead_sentences',
            'match_length', 'controlled', 'score_systems']
 
-# %% ../../nbs/07_summeval.ipynb #8ea4951f
+# %% ../../nbs/07_summeval.ipynb #437e7566
 import hashlib
 import json
 import re
@@ -26,8 +26,8 @@ from ..metrics.evaluation import METRICS, evaluate_rows
 from ..metrics.stats import tokenizer
 from ..metrics.tokens import split_sentences
 from ..models.card import stored_settings
+from ..models.kinds import load_summarizer
 from ..models.loading import load_tokenizer, locate
-from ..models.summarizer import Summarizer
 from ..runs.folder import Run
 
 # %% ../../nbs/07_summeval.ipynb #fa72c2ef
@@ -57,7 +57,7 @@ def named_systems(given: str | Sequence[str] | Mapping[str, Any]) -> dict[str, S
         systems[str(name)] = System(str(model), settings)
     return systems
 
-# %% ../../nbs/07_summeval.ipynb #c4133bd9
+# %% ../../nbs/07_summeval.ipynb #f0140097
 def summaries_of(system: System, rows: Sequence[Row], folder: Path, quiet: bool = False) -> list[str]:
     "The system's summary of each row's document, from the cache in `folder` if it is there."
     source = Path(locate(system.model))
@@ -68,7 +68,7 @@ def summaries_of(system: System, rows: Sequence[Row], folder: Path, quiet: bool 
     label = re.sub(r"\W+", "-", Path(system.model).name)
     path = folder / f"{label}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}.jsonl"
     if not path.exists():
-        summarizer, documents = Summarizer(system.model, **system.settings), [row["document"] for row in rows]
+        summarizer, documents = load_summarizer(system.model, **system.settings), [row["document"] for row in rows]
         if not quiet:
             report_cut(documents, summarizer.cuts, "summarizer")
         write_rows(
@@ -98,7 +98,7 @@ def match_length(
         low, high = (penalty, high) if length < target else (low, penalty)
     return min(seen.items(), key=lambda tried: abs(tried[1] - target))
 
-# %% ../../nbs/07_summeval.ipynb #c128579e
+# %% ../../nbs/07_summeval.ipynb #b6b441fe
 def controlled(
     system: System,
     baseline: System,
@@ -111,7 +111,7 @@ def controlled(
     def mean_length(writer: System, split: Callable[[str], Sequence[str]]) -> float:
         return fmean(len(split(summary)) for summary in summaries_of(writer, rows, folder, quiet=True))
 
-    beams = Summarizer(system.model, **system.settings).settings.num_beams
+    beams = load_summarizer(system.model, **system.settings).settings.num_beams
     searching, target = system.using(num_beams=beams if beams > 1 else 4), mean_length(baseline, tokenizer())
     penalty, length = match_length(
         lambda tried: mean_length(searching.using(length_penalty=tried), tokenizer()), target

@@ -5,35 +5,38 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/lib/pipeline/train.ipynb #9d04af35
+# %% ../../nbs/lib/pipeline/train.ipynb #bae6c1b6
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..data.corpus import Corpus, head, load_corpus, report_cut
+from ..data.corpus import Corpus, head, labelled, load_corpus, report_cut
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
 from ..models.card import stored_settings
+from ..models.kinds import load_summarizer
 from ..models.loading import default_device, load_config
-from ..models.summarizer import Summarizer, SummarizerSettings
+from ..models.summarizer import SummarizerSettings
 from .comparison import compare, further_measures, read_comparison
 from .configs import TrainConfig, plan_training
 from .finetune import finetune
 from .presets import stage_presets
 from .report import Report
+from .rewards import build_reward
 from ..reward.idf import IDF
-from ..reward.letter import letter_t_reward
-from ..reward.predictor import PredictorReward, RewardSettings
-from ..reward.spans import Reward
+from ..reward.spans import Reward, reads_references
 from ..rl.loop import Trainer, fit
 from ..rl.policy import Policy
+from ..runs.checkpoints import restore_best
 from ..runs.folder import Run, default_folder
+from ..runs.ranks import from_first, processes, rank
 from ..settings import given
 
-# %% ../../nbs/lib/pipeline/train.ipynb #da0b5ff7
+# %% ../../nbs/lib/pipeline/train.ipynb #5d312155
 def _ensure_supervised(config: TrainConfig, has_references: bool) -> None:
-    needed = {"summarizer": config.model} | ({"predictor": config.predictor} if config.reward == "predictor" else {})
+    needed = {"summarizer": config.model} | ({"predictor": config.predictor} if config.needs_predictor else {})
     for role, name in needed.items():
         preset = stage_presets(config.preset, config.dataset)[role]
         run = Run(default_folder(config.dataset, preset, role))
@@ -42,6 +45,8 @@ def _ensure_supervised(config: TrainConfig, has_references: bool) -> None:
         if run.model.exists():
             say(f"Using chapter 2's {role} in {run.folder}.")
             continue
+        if processes() > 1:
+            raise SelfsumError(f"There is no {role} in {run.folder}. Train it first with `selfsum finetune`.")
         say(f"There is no {role} in {run.folder} yet, so chapter 2 trains it first.")
         if run.started:
             finetune(config=run.folder / "config.json", out=run.folder)
@@ -56,48 +61,52 @@ def _with_prompts(config: TrainConfig) -> TrainConfig:
     "`config` with the models' own prompts where it left them open."
     if config.prompt is None:
         config = replace(config, prompt=stored_settings(config.model, "summarizer")["prompt"])
-    if config.predictor_prompt is None and config.reward == "predictor":
+    if config.predictor_prompt is None and config.needs_predictor:
         config = replace(config, predictor_prompt=stored_settings(config.predictor, "predictor")["prompt"])
     return config
 
 
-def _reward(config: TrainConfig, documents: Any, run: Run) -> Reward:
-    if config.reward == "letter-t":
-        return letter_t_reward
-    idf = IDF.fit(documents) if config.idf_power else None
-    if idf:
-        idf.save(run.folder)
-    reward = PredictorReward(config.predictor, idf, **config.part(RewardSettings))
-    report_cut(documents[:2000], reward.predictor.cuts, "predictor")
-    return reward
+def _train(config: TrainConfig, corpus: Corpus, run: Run, function: Reward | None) -> None:
+    train = corpus.part(config.train_part)
+    idf = IDF.fit(train["document"]) if config.idf_power and config.needs_predictor else None
+    summarizer = load_summarizer(config.model, **config.part(SummarizerSettings))
+    report_cut(train["document"][:2000], summarizer.cuts, "summarizer")
+    trainer = Trainer(Policy(summarizer, config), build_reward(config, idf, train["document"], function), config)
 
-
-def _train(config: TrainConfig, corpus: Corpus, run: Run) -> None:
-    documents = corpus.part(config.train_part)["document"]
-    validation = head(corpus.validation, config.validation_documents)
-    summarizer = Summarizer(config.model, **config.part(SummarizerSettings))
-    report_cut(documents[:2000], summarizer.cuts, "summarizer")
-    trainer = Trainer(Policy(summarizer, config), _reward(config, documents, run), config)
+    supervised = reads_references(trainer.reward) or (config.algorithm == "self-critical" and config.rl_weight < 1)
+    validation, test = corpus.validation, corpus.test
+    if supervised:
+        remedy = "choose a reward that needs none" if reads_references(trainer.reward) else "set rl_weight to 1"
+        splits = {"train": train, "validation": validation, "test": test}
+        train, validation, test = (labelled(split, name, remedy) for name, split in splits.items())
+    rows = head(validation, config.validation_documents)
+    held_out = [row["document"] for row in rows], [row["references"] for row in rows] if supervised else ()
 
     def monitor(summaries: Any) -> dict[str, float]:
-        return {name: fmean(values) for name, values in further_measures(validation, summaries, config.reward).items()}
+        return {name: fmean(values) for name, values in further_measures(rows, summaries, config.reward).items()}
 
-    fit(trainer, documents, [row["document"] for row in validation], run, monitor)
-    method = f"{config.updates} updates of REINFORCE on the {config.reward} reward"
-    summarizer.save(run.model, f"Trained from {config.model} on {config.dataset}, by {method}.")
+    fit(trainer, (train["document"], train["references"] if supervised else ()), held_out, run, monitor)
+    if rank():
+        return
+    if idf:
+        idf.save(run.folder)
+    updates = restore_best(run, trainer.policy.model) or config.updates
+    method = f"{updates} updates of {config.algorithm} on the reward {config.reward}"
+    trainer.policy.save(run.model, f"Trained from {config.model} on {config.dataset}, by {method}.")
     if config.test_documents:
-        compare(trainer, head(corpus.test, config.test_documents), config.reward, config.judge, run)
+        compare(trainer, head(test, config.test_documents), config.reward, config.judge, run)
 
-# %% ../../nbs/lib/pipeline/train.ipynb #9521ce2d
+# %% ../../nbs/lib/pipeline/train.ipynb #09f5d7ae
 def train(
     dataset: str | Path | None = None,  # xsum, cnndm, sample, a Hub id, a file or a folder
     *,
     out: str | Path | None = None,  # the run folder; by default runs/<dataset>-<preset>/rl
     config: str | Path | None = None,  # a JSON file of settings, such as a run's config.json
-    **settings: Any,  # any field of `TrainConfig`, such as preset, model, predictor, updates or seed
+    **settings: Any,  # any field of `TrainConfig`, such as preset, model, reward, updates or seed
 ) -> Run:
     "Improve a summarizer from documents alone. The same call again resumes the run."
     plan, run, reason = plan_training(given(dataset=dataset, out=out, config=config) | settings)
+    function = settings["reward"] if callable(settings.get("reward")) else None
     say(f"Preset {plan.preset}, {reason}. Device {default_device()}. Run folder {run.folder}.")
     run.keep_apart(plan.model, plan.predictor)
     corpus = load_corpus(plan.dataset, plan)
@@ -108,11 +117,13 @@ def train(
             raise SelfsumError(f"{error} It is the report's judge; set judge to none to do without.") from error
     _ensure_supervised(plan, has_references=any(corpus.train["references"]))
     plan = _with_prompts(plan)
-    with run.claim("rl", asdict(plan), corpus.fingerprint()):
-        if read_comparison(run) and run.model.exists():
+    with nullcontext() if rank() else run.claim("rl", asdict(plan), corpus.fingerprint()):
+        if from_first(not rank() and bool(read_comparison(run)) and run.model.exists()):
             say(f"All {plan.updates} updates are done already. A larger `updates` continues the run.")
         else:
-            _train(plan, corpus, run)
+            _train(plan, corpus, run, function)
+        if rank():
+            return run
         report = Report(run)
         report.save()
     say(str(report))

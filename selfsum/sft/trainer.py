@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['IGNORED', 'SFTSettings', 'Examples', 'Schedule', 'summed_loss', 'validation_loss', 'training_arguments', 'supervise']
 
-# %% ../../nbs/02_sft.ipynb #62591c57
+# %% ../../nbs/02_sft.ipynb #9c31f1f3
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import fmean
@@ -25,34 +26,41 @@ from ..data.order import grouped_batch_indices
 from ..errors import SelfsumError, first_line, progress, say
 from ..metrics.rouge import rouge
 from ..models.card import Role, save_model
+from ..models.kinds import PointerSummarizer
 from selfsum.models.loading import (
     default_device,
+    is_pointer,
     load_config,
     load_model,
     load_tokenizer,
     memory_advice,
     position_limit,
 )
+from ..models.pointer import POINTER
 from ..models.positions import PositionInit, extend_positions
-from ..models.summarizer import Summarizer, SummarizerSettings
+from ..models.summarizer import Decoding, Summarizer, SummarizerSettings
 from ..models.tokens import Tokens, decoder_prefix, pad, tokenize
+from ..models.vocabulary import Extended
 from ..reward.masks import Masker, MaskSettings, MaskTokenSettings, make_masks
-from ..runs.checkpoints import stop_requests
+from ..runs.checkpoints import keep_if_best, restore_best, stop_requests
 from ..runs.folder import Run
 from ..runs.log import open_log
 from ..settings import bounded
 from .bookkeeping import Bookkeeper, last_checkpoint
+from .pointer import PointerSettings, pointer_to_train
 
-# %% ../../nbs/02_sft.ipynb #dd2e310d
+# %% ../../nbs/02_sft.ipynb #40fbc295
 @dataclass(frozen=True, kw_only=True)
-class SFTSettings(SummarizerSettings, MaskTokenSettings):
+class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings):
     role: Role
     updates: int = bounded(15_000, 1)
     batch_size: int = bounded(64, 1)  # pairs in an update
     micro_batch_size: int = bounded(4, 1)  # pairs in memory at once, at most
-    optimizer: Literal["adam8bit", "adamw", "adafactor"] = "adam8bit"
+    optimizer: Literal["adam8bit", "adamw", "adafactor", "adagrad"] = "adam8bit"
+    initial_accumulator: float = bounded(0.1, 0)  # of Adagrad
     learning_rate: float = bounded(1e-4, 0)
-    warmup_updates: int = bounded(500, 0)  # then a linear decay to zero
+    warmup_updates: int = bounded(500, 0)
+    schedule: Literal["linear", "constant"] = "linear"  # of the learning rate after the warm-up; linear ends at zero
     weight_decay: float = bounded(0.01, 0)  # not on biases and layer norms
     label_smoothing: float = bounded(0.1, 0, 1)
     dropout: float = bounded(0.1, 0, 1)
@@ -61,10 +69,11 @@ class SFTSettings(SummarizerSettings, MaskTokenSettings):
     compile: bool = True  # on a CUDA GPU only
     validate_every: int = bounded(1000, 1)
     validation_share: float = bounded(1.0, 0, 1)  # of the validation documents, until the last update uses all
+    keep_best: bool = False  # end with the weights of the lowest loss, always on all validation documents
     checkpoint_every: int = bounded(1000, 1)
     seed: int = bounded(0, 0, 2**32 - 1)
 
-# %% ../../nbs/02_sft.ipynb #fd0bc23d
+# %% ../../nbs/02_sft.ipynb #47bfa077
 IGNORED = -100
 
 
@@ -73,7 +82,7 @@ class Examples:
 
     def __init__(self, model: Any, tokenizer: Any, settings: SFTSettings) -> None:
         self.tokenizer, self.settings, self.positions = tokenizer, settings, position_limit(model)
-        self.prefix = decoder_prefix(model, tokenizer)
+        self.prefix, self.copies = decoder_prefix(model, tokenizer), model.config.model_type == POINTER
         self.masker = Masker(model, tokenizer, settings.mask_token) if settings.role == "predictor" else None
 
     def _hide_a_run(self, source: Tokens, rng: np.random.Generator) -> Tokens:
@@ -91,8 +100,12 @@ class Examples:
             (row["references"][0], self.settings.max_new_tokens),
         ]
         (read, read_limit), (written, written_limit) = texts if self.settings.role == "summarizer" else texts[::-1]
-        source = tokenize(self.tokenizer, read, self.settings.prompt or "").cut(read_limit, self.positions)
-        whole = tokenize(self.tokenizer, written)
+        if self.copies:
+            words = Extended(self.tokenizer, read, read_limit)
+            source, whole = words.source, words.tokenize(written)
+        else:
+            source = tokenize(self.tokenizer, read, self.settings.prompt or "").cut(read_limit, self.positions)
+            whole = tokenize(self.tokenizer, written)
         target = whole.cut(written_limit, self.positions).body
         target += [self.tokenizer.eos_token_id] if target == whole.body else []
         return {
@@ -153,7 +166,7 @@ def validation_loss(model: Any, examples: Examples, rows: Sequence[Row]) -> floa
         count += int((labels != IGNORED).sum())
     return total / count
 
-# %% ../../nbs/02_sft.ipynb #0cf13521
+# %% ../../nbs/02_sft.ipynb #6308607c
 def _optimizer_name(wanted: str) -> str:
     if wanted == "adam8bit":
         try:
@@ -165,7 +178,7 @@ def _optimizer_name(wanted: str) -> str:
             return "adamw_bnb_8bit"
         except Exception as error:  # it fails in many ways, from ImportError to NameError
             say(f"8-bit Adam cannot run here ({first_line(error)}), so plain AdamW is used.")
-    return "adafactor" if wanted == "adafactor" else "adamw_torch_fused"
+    return wanted if wanted in ("adafactor", "adagrad") else "adamw_torch_fused"
 
 
 def training_arguments(settings: SFTSettings, run: Run) -> Any:
@@ -179,7 +192,7 @@ def training_arguments(settings: SFTSettings, run: Run) -> Any:
         optim=_optimizer_name(settings.optimizer),
         learning_rate=settings.learning_rate,
         warmup_steps=settings.warmup_updates,
-        lr_scheduler_type="linear",
+        lr_scheduler_type="linear" if settings.schedule == "linear" else "constant_with_warmup",
         weight_decay=settings.weight_decay,
         max_grad_norm=settings.max_grad_norm or math.inf,
         bf16=settings.bf16,
@@ -197,8 +210,12 @@ def training_arguments(settings: SFTSettings, run: Run) -> Any:
     return arguments
 
 
-def _load(name: str, settings: SFTSettings) -> Any:
-    "The model to train, with its dropout set and enough positions for a document."
+def _load(name: str, rows: Sequence[Row], settings: SFTSettings) -> tuple[Any, Any]:
+    "The model to train, with its dropout set and enough positions for a document, and its tokenizer."
+    if is_pointer(name):
+        if settings.role == "predictor" or settings.label_smoothing:
+            raise SelfsumError("A pointer-generator can only be a summarizer, and needs label_smoothing set to 0.")
+        return pointer_to_train(name, rows, settings, settings.dropout)
     config = load_config(name)
     if not config.is_encoder_decoder:
         raise SelfsumError(f"{name} is not an encoder-decoder, which supervised training needs.")
@@ -207,7 +224,7 @@ def _load(name: str, settings: SFTSettings) -> Any:
     if (limit := position_limit(model)) and limit < settings.max_document_tokens:
         say(f"Extending {limit:,} positions to {settings.max_document_tokens:,} ({settings.position_init}).")
         extend_positions(model, settings.max_document_tokens, settings.position_init)
-    return model
+    return model, load_tokenizer(name)
 
 
 def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settings: SFTSettings, run: Run) -> None:
@@ -216,31 +233,53 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
     if done == settings.updates and run.model.exists():
         return say(f"All {done} updates are done already. A larger `updates` continues the run.")
     transformers.set_seed(settings.seed)
-    model, tokenizer = _load(name, settings), load_tokenizer(name)
+    model, tokenizer = _load(name, train, settings)
     examples = Examples(model, tokenizer, settings)
     report_cut([row["document"] for row in train[:2000]], examples.cuts, settings.role)
-    summarizer = Summarizer(name, model, **settings.part(SummarizerSettings)) if settings.role == "summarizer" else None
+    kind, decoding = PointerSummarizer if examples.copies else Summarizer, settings.part(SummarizerSettings)
+    summarizer = kind(name, (model, tokenizer), **decoding) if settings.role == "summarizer" else None
+
+    def validate(update: int) -> None:
+        part = 1 if update == settings.updates or settings.keep_best else settings.validation_share
+        rows = validation[: max(round(part * len(validation)), 1)]
+        values = {"documents": len(rows), "loss": validation_loss(model.eval(), examples, rows)}
+        if summarizer:
+            summaries = summarizer([row["document"] for row in rows], settings.micro_batch_size)
+            values |= {key: fmean(own) for key, own in rouge(summaries, [row["references"] for row in rows]).items()}
+        log(update, "validation", values)
+        if settings.keep_best and update:
+            keep_if_best(run, update, -values["loss"], model.state_dict())
+
+    def save() -> None:
+        kept = deepcopy(model) if settings.keep_best else model  # the last checkpoint must hold the last weights
+        history = (
+            f"Trained from {name} on {len(train):,} pairs, for {restore_best(run, kept) or settings.updates} updates."
+        )
+        usage = {"prompt": settings.prompt or "", "max_document_tokens": settings.max_document_tokens}
+        save_model(
+            run.model,
+            kept,
+            tokenizer,
+            settings.role,
+            summarizer.settings.part(Decoding) if summarizer else usage,
+            history,
+        )
 
     def after_update(update: int) -> None:
-        last = update == settings.updates
-        if last or update % settings.validate_every == 0:
-            rows = validation if last else validation[: max(round(settings.validation_share * len(validation)), 1)]
-            values = {"documents": len(rows), "loss": validation_loss(model.eval(), examples, rows)}
-            if summarizer:
-                summaries = summarizer([row["document"] for row in rows], settings.micro_batch_size)
-                values |= {
-                    key: fmean(own) for key, own in rouge(summaries, [row["references"] for row in rows]).items()
-                }
-            log(update, "validation", values)
-        history = f"Fine-tuned from {name} on {len(train):,} pairs, for {update} updates."
-        if last and summarizer:
-            summarizer.save(run.model, history)
-        elif last:
-            usage = {"prompt": settings.prompt or "", "max_document_tokens": settings.max_document_tokens}
-            save_model(run.model, model, tokenizer, "predictor", usage, history)
+        if update == settings.updates or update % settings.validate_every == 0:
+            validate(update)
+        if update == settings.updates:
+            save()
 
     def loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
-        return summed_loss(outputs.logits, labels, settings.label_smoothing) / num_items_in_batch
+        total = summed_loss(outputs.logits, labels, settings.label_smoothing)
+        if examples.copies and model.config.coverage:
+            total = total + settings.coverage_weight * outputs.coverage_loss[labels != IGNORED].sum()
+        return total / num_items_in_batch
+
+    def adagrad() -> torch.optim.Optimizer:  # the Trainer's own takes no initial accumulator
+        start = settings.initial_accumulator
+        return torch.optim.Adagrad(model.parameters(), settings.learning_rate, 0, settings.weight_decay, start)
 
     with open_log(run, after=done or -1) as log, memory_advice("micro_batch_size", "max_document_tokens"):
         if checkpoint:
@@ -255,6 +294,7 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
                 data_collator=examples.collate,
                 train_dataset=Schedule(train, examples),
                 compute_loss_func=loss,
+                optimizers=(adagrad() if settings.optimizer == "adagrad" else None, None),
                 callbacks=[Bookkeeper(run, log, bar, stop, after_update)],
             )
             trainer.remove_callback(transformers.PrinterCallback)
