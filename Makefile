@@ -1,8 +1,9 @@
 PYTHON ?= python3
+DATASET ?= sample
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 READY := .venv/.ready
 
-.PHONY: setup demo test export refresh readme docs
+.PHONY: setup demo reproduce test export refresh readme docs
 
 setup: $(READY)
 
@@ -14,13 +15,17 @@ $(READY): settings.ini constraints.txt
 demo: $(READY)
 	.venv/bin/papermill --no-progress-bar nbs/06_rl.ipynb out.ipynb -p dataset sample
 
+# make reproduce [DATASET=xsum PRESET=thesis]
+reproduce: $(READY)
+	.venv/bin/python scripts/reproduce.py "$(DATASET)" $(PRESET)
+
 test: $(READY)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/python scripts/check_notebooks.py
-	.venv/bin/nbdev-test --n-workers 0
-	.venv/bin/pytest
+	OMP_NUM_THREADS=1 .venv/bin/nbdev-test --n-workers 0
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 # After editing a notebook.
 export: $(READY)

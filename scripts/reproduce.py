@@ -1,4 +1,4 @@
-"""Runs the chapters in order through papermill, and passes over those that have finished: reproduce.py DATASET [PRESET]."""
+"""Runs the chapters in order through papermill, except those that have finished: reproduce.py DATASET [PRESET]."""
 
 import subprocess
 import sys

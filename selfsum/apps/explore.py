@@ -99,7 +99,7 @@ def _analyse(base: PredictorReward, settings: RewardSettings, document: str, sum
             score, tokens, words, predictor.target(document).spans, weights, masked, predictor.cuts(document)
         )
 
-# %% ../../nbs/lib/apps/explore.ipynb #100fe638
+# %% ../../nbs/lib/apps/explore.ipynb #56f0ff08
 _GROUPS = {
     "both": {
         "estimator": "`exact` runs the predictor once for each mask; `gradient` takes one slope for all tokens.",
@@ -137,7 +137,8 @@ def _widget(setting: Field[Any], value: Any, **options: Any) -> Any:
 
 
 def _settings(start: RewardSettings) -> dict[str, Any]:
-    left, values = {setting.name: setting for setting in fields(start)}, {}
+    left = {setting.name: setting for setting in fields(start)}
+    values: dict[str, Any] = {}
     for group, helps in _GROUPS.items():
         with st.container(border=True, gap="xsmall"):
             if group != "both":

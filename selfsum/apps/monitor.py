@@ -103,7 +103,7 @@ def check_run(run: Run) -> None:
         raise SelfsumError(f"There is no run in {run.folder}. Give the run folder that training prints as it starts.")
     _read(run)
 
-# %% ../../nbs/lib/apps/monitor.ipynb #070b2fed
+# %% ../../nbs/lib/apps/monitor.ipynb #13ef0962
 _COLUMNS, _FIRST_CURVES = 4, 8
 
 
@@ -116,7 +116,7 @@ def _chart(name: str, last: int, marked: int | None) -> dict[str, Any]:
         "y": y | {"axis": {"tickCount": 4, "format": ".3~g"}},
         "tooltip": [{"field": "split"}, {"field": "update"}, {"field": "value", "format": ".4~g"}],
     }
-    marks = {
+    marks: dict[str, dict[str, Any]] = {
         "train": {"color": "#2a6f97", "strokeWidth": 1.2, "opacity": 0.6},
         "validation": {"color": "#e8590c", "point": {"color": "#e8590c"}},
     }
