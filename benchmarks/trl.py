@@ -49,6 +49,7 @@ def parse() -> argparse.Namespace:
     flags.add_argument("--random-weights", action="store_true", help="download nothing; only the speeds mean anything")
     flags.add_argument("--rates", type=float, nargs="+", default=[2e-5, 1e-4])
     flags.add_argument("--updates", type=int, default=24, help="TRL's; selfsum gets a third")
+    flags.add_argument("--every", type=int, default=4, help="updates between measurements")
     flags.add_argument("--prompts", type=int, default=2, help="in an update")
     flags.add_argument("--samples", type=int, default=4, help="of each prompt")
     flags.add_argument("--prompt-tokens", type=int, default=8)
@@ -113,7 +114,7 @@ class Race:
         trainer = Trainer(self.policy(settings := self.settings(rate)), letter_t_reward, settings)
         for update in range(1, self.arguments.updates // 3 + 1):
             self.seconds["selfsum"].append(trainer.step(self.corpus.train["document"])["seconds"])
-            if update % max(self.arguments.updates // 6, 1) == 0:
+            if update % self.arguments.every == 0:
                 self.measure("selfsum", trainer.policy.model, rate, update)
 
     def run_trl(self, rate: float, folder: str) -> None:
@@ -125,7 +126,7 @@ class Race:
 
             def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
                 race.seconds["TRL"].append(now() - self.started)
-                if state.global_step % max(given.updates // 2, 1) == 0:
+                if state.global_step % given.every == 0:
                     race.measure("TRL", model, rate, state.global_step)
 
         def summed(prompts: list[str], completions: list[str], **_: Any) -> list[float]:
@@ -160,13 +161,15 @@ class Race:
         ours, theirs = (self.batch / median(self.seconds[side]) for side in ("selfsum", "TRL"))
         print(f"Samples a second: selfsum {ours:.2f}, TRL {theirs:.2f}, {ours / theirs:.2f}×")
         for rate in self.arguments.rates:
-            best = max((point for point in self.points["TRL"] if point.rate == rate), key=lambda point: point.share)
-            level = [point for point in self.points["selfsum"] if point.share >= best.share and point.kl <= best.kl]
-            needed = min((point.samples for point in level), default=None)
-            verdict = f"after {needed}, {needed / best.samples:.2f} of that" if needed else "not within its samples"
+            goal = [point for point in self.points["TRL"] if point.rate == rate][-1]
             print(
-                f"TRL's best at {rate:g}: {best.share:.3f} at KL {best.kl:.2f} after {best.samples}; selfsum {verdict}"
+                f"Samples to reach T-share {goal.share:.3f} at KL {goal.kl:.2f} or less, where TRL ended at {rate:g}:"
             )
+            for side in ("TRL", "selfsum"):
+                level = [
+                    point.samples for point in self.points[side] if point.share >= goal.share and point.kl <= goal.kl
+                ]
+                print(f"  {side:<8}{min(level, default='not reached')}")
 
 
 def main() -> None:

@@ -149,6 +149,9 @@ def test_a_users_function_is_a_reward_from_python_or_from_a_file(tiny, tmp_path)
     )
     assert given.folder != named.folder and same_weights(given.model, named.model)
     assert named.config["algorithm"] == "leave-one-out" and named.lines("metrics")[1]["grad_norm"] > 0
+    (tmp_path / "mine.py").write_text(OWN.replace("-len", "2 * len"))
+    with pytest.raises(SelfsumError, match="reward_source is"):
+        selfsum.train("sample", reward=f"{tmp_path}/mine.py:brief", **tiny)
     for name, message in [(f"{tmp_path}/mine.py:long", "no function named 'long'"), ("gone.py:f", "gone.py")]:
         with pytest.raises(SelfsumError, match=message):
             selfsum.train("sample", reward=name, **tiny)

@@ -1,9 +1,13 @@
 """Chapters under papermill, on tiny models."""
 
 import json
+from types import SimpleNamespace
 
 import nbformat
+import pytest
+from conftest import ROOT
 
+from selfsum.data.export import write_rows
 from selfsum.runs.folder import Run
 
 
@@ -27,3 +31,23 @@ def test_chapter_6_trains_and_shows_its_progress_in_the_terminal(papermill, tiny
 def test_a_misspelt_parameter_fails(papermill, tmp_path):
     done = papermill("06_rl.ipynb", "-p", "updtes", "2")
     assert done.returncode != 0 and "Did you mean 'updates'" in done.stderr and not (tmp_path / "runs").exists()
+
+
+def test_reproduce_goes_on_after_a_failure_and_does_without_references(rows, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import reproduce
+
+    write_rows([{"text": row["document"]} for row in rows], data := tmp_path / "bare.csv")
+    started = []
+
+    def run(command):
+        started.append(command[3].name[:2])
+        command[4].touch()
+        return SimpleNamespace(returncode=started == ["01", "03", "06"])
+
+    monkeypatch.setattr(reproduce, "subprocess", SimpleNamespace(run=run))
+    with pytest.raises(SystemExit, match=r"06_rl\.ipynb failed"):
+        reproduce.main(str(data))
+    reproduce.main(str(data))
+    assert started == ["01", "03", "06", "06", "07", "08", "10", "11"]
+    assert reproduce.parameters(reproduce.CHAPTERS[8], "cnndm", "thesis") == {"dataset": "cnndm", "preset": "paper"}

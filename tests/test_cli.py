@@ -126,3 +126,10 @@ def test_the_installed_wheel_trains_outside_the_checkout(installed, tiny, tmp_pa
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(installed)}, check=True)
     assert (tmp_path / "runs" / "sample-quick" / "rl" / "report.html").exists()
     assert (installed / "selfsum" / "data" / "sample" / "train.jsonl").exists()
+
+
+def test_a_summarized_table_can_be_evaluated_and_the_input_is_safe(run, bart, tmp_path, capsys):
+    write_rows([{"article": "The bridge is shut.", "Highlights": "Bridge shut"}], source := tmp_path / "in.csv")
+    run("summarize", source, "--model", bart, "--max-new-tokens", 3, "--out", tmp_path / "out.csv")
+    assert "rouge1" in run("evaluate", tmp_path / "out.csv", "--metrics", "rouge", "--json")[0]
+    assert main(["summarize", str(source), "--out", str(source)]) == 1 and "would replace" in capsys.readouterr().err

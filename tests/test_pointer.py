@@ -11,6 +11,7 @@ from selfsum import SelfsumError
 from selfsum.data.export import write_rows
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.pointer import START, PointerConfig, PointerGenerator
+from selfsum.pipeline.summeval import before_and_after, summaries_of
 from selfsum.rl.policy import Policy, PolicySettings
 from selfsum.runs.checkpoints import load_checkpoint
 from selfsum.sft.trainer import summed_loss
@@ -67,6 +68,11 @@ def test_a_trained_model_copies_a_word_that_it_has_never_seen(copier):
     assert {"model.safetensors", "tokenizer.json", "selfsum.json"} <= {file.name for file in copier.model.iterdir()}
 
 
+def test_chapter_7_takes_its_run_folder(copier, tmp_path):
+    (system,) = before_and_after(copier).values()
+    assert summaries_of(system, [{"document": "Ann said that Bo scored in Orm"}], tmp_path) == ["bo scored."]
+
+
 def test_coverage_switched_on_from_a_checkpoint_reduces_repetition(tmp_path):
     "The task is to copy a list of unknown names, so the word just written does not say how far the copy has got."
     lists = [" ".join(f"n{i}x{j}" for j in range(6 + i % 5)) for i in range(200)]
@@ -80,7 +86,6 @@ def test_coverage_switched_on_from_a_checkpoint_reduces_repetition(tmp_path):
         )
         summaries = [text.split() for text in selfsum.summarize(unseen, run, min_new_tokens=6)]
         repeated[coverage] = sum(len(words) - len(set(words)) for words in summaries) / sum(map(len, summaries))
-    print(repeated, summaries)
     assert repeated[True] < repeated[False] / 2 and min(len(set(words)) for words in summaries) >= 4
 
 

@@ -227,3 +227,19 @@ def test_a_long_document_is_cut_and_reported(tiny, rows, tmp_path, capsys):
     )
     said = capsys.readouterr().err
     assert all(f"The {reader}'s length limit cuts 3 of 3" in said for reader in ("summarizer", "predictor"))
+
+
+def test_a_run_without_its_checkpoints_is_never_restarted(tiny, tmp_path):
+    settings = tiny | {"test_documents": 0}
+    run = selfsum.train("sample", **settings)
+    shutil.rmtree(run.checkpoints)
+    before = run.lines("metrics")
+    assert selfsum.train("sample", **settings).lines("metrics") == before
+    with pytest.raises(SelfsumError, match="without checkpoints"):
+        selfsum.train("sample", **settings | {"updates": 3})
+
+
+def test_out_of_memory_names_the_setting_to_lower(tiny, monkeypatch):
+    monkeypatch.setattr(Trainer, "step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(SelfsumError, match=r"Out of memory\. Lower micro_batch_size"):
+        selfsum.train("sample", **tiny)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['summarize', 'score']
 
-# %% ../../nbs/lib/cli/applying.ipynb #74203ded
+# %% ../../nbs/lib/cli/applying.ipynb #539005c0
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,9 +23,9 @@ from selfsum.cli.options import (
     gather,
 )
 from ..data.export import check_output, write_rows
-from ..data.files import FileSettings, Row, read_rows, references_of, standardize
+from ..data.files import USUAL_NAMES, FileSettings, Row, read_rows, references_of, standardize
 
-# %% ../../nbs/lib/cli/applying.ipynb #48913691
+# %% ../../nbs/lib/cli/applying.ipynb #b1425bd3
 def _read(settings: dict[str, Any], required: tuple[str, ...]) -> tuple[list[Row], list[Row]]:
     "The input's rows as they are and in standard form. Takes the file and how to read it out of `settings`."
     reading = FileSettings.of({name: settings.pop(name) for name in FileSettings.names() if name in settings})
@@ -34,9 +34,11 @@ def _read(settings: dict[str, Any], required: tuple[str, ...]) -> tuple[list[Row
 
 
 def _beside(original: Row, result: Row) -> Row:
-    "For a table: the input's own columns, then the summary. A column of that name becomes the references."
+    "For a table: the input's own columns, then the summary. The input's own summary becomes the references."
+    old = next((name for usual in USUAL_NAMES["summary"] for name in original if name.lower() == usual), None)
+    old = None if old and original[old] == result["document"] and old.lower() != "summary" else old
     new_name = "references" if "references" not in original else "input_summary"
-    return {(new_name if name.lower() == "summary" else name): cell for name, cell in original.items()} | {
+    return {(new_name if name == old else name): cell for name, cell in original.items()} | {
         "summary": result["summary"]
     }
 
@@ -62,7 +64,7 @@ def summarize(
 ) -> None:
     "Summarize each document of a file. Settings left out are the model's own."
     settings = gather(**locals())
-    check_output(settings.pop("out", None))
+    check_output(settings.pop("out", None), source=file)
     raw, rows = _read(settings, required=("document",))
     from selfsum.pipeline import apply
 

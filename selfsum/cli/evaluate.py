@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['evaluate']
 
-# %% ../../nbs/lib/cli/evaluate.ipynb #cf6e0d76
+# %% ../../nbs/lib/cli/evaluate.ipynb #7ad3e20b
 from pathlib import Path
 from typing import Annotated
 
@@ -13,9 +13,8 @@ from typer import Option
 
 from .options import DocumentColumn, Encoding, File, Out, Sets, SkipRows, SummaryColumn, gather
 from ..data.export import check_output, write_rows
-from ..errors import SelfsumError
 
-# %% ../../nbs/lib/cli/evaluate.ipynb #e4e7c4d7
+# %% ../../nbs/lib/cli/evaluate.ipynb #c366ffcd
 _METRICS = (
     "With commas: rouge, rouge_we, bertscore, moverscore, summaqa, blanc, supert, bleu, chrf, cider, meteor, stats; "
     "or all. By default, those that need no model and that the file's columns allow."
@@ -37,9 +36,7 @@ def evaluate(
     "Score the summaries of a file against its references and documents."
     from selfsum.metrics import evaluation
 
-    check_output(out)
-    if out and out != "-" and Path(out).resolve() == Path(file).resolve():
-        raise SelfsumError(f"--out would replace the summaries in {file}. Choose another file.")
+    check_output(out, source=file)
     columns = {"document_column": document_column, "summary_column": summary_column}
     settings = gather(sets, **columns, encoding=encoding, skip_rows=skip_rows)
     evaluation.EvaluateSettings.of(settings)  # or `--set metrics=...` would collide with the flag

@@ -44,7 +44,7 @@ def write_text(path: Path, text: str) -> None:
 def json_lines(rows: Sequence[Row]) -> str:
     return "".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
 
-# %% ../../nbs/lib/data/export.ipynb #1cd5a0f0
+# %% ../../nbs/lib/data/export.ipynb #c9fbfb14
 OUTPUT_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
 
 
@@ -58,8 +58,10 @@ def _cell(value: Any) -> Any:
     return value
 
 
-def check_output(path: str | Path | None) -> None:
-    "Refuse a kind of file that `write_rows` cannot write. Call this before the slow work."
+def check_output(path: str | Path | None, source: str | None = None) -> None:
+    "Refuse a kind of file that `write_rows` cannot write, or the `source` itself. Call this before the slow work."
+    if path and source and path != "-" and Path(path).resolve() == Path(source).resolve():
+        raise SelfsumError(f"--out would replace the summaries or documents in {source}. Choose another file.")
     if path not in (None, "-") and Path(str(path)).suffix.lower() not in OUTPUT_SUFFIXES:
         raise SelfsumError(f"Cannot write {path}: its name must end in one of {', '.join(OUTPUT_SUFFIXES)}.")
 

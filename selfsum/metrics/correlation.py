@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Level', 'judged_rows', 'Agreement', 'correlation', 'auc', 'pooled_auc']
 
-# %% ../../nbs/lib/metrics/correlation.ipynb #8f6c3da3
+# %% ../../nbs/lib/metrics/correlation.ipynb #bbdfbc97
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,10 +13,11 @@ from statistics import correlation as correlation_of
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy.stats import mannwhitneyu, rankdata
 
 from ..data.files import Row, read_rows
 from .base import Array
+from .bootstrap import resampled
 
 # %% ../../nbs/lib/metrics/correlation.ipynb #d5b46cbb
 def judged_rows(path: str | Path, part: Literal["tune", "report", "all"], documents: int | None = None) -> list[Row]:
@@ -27,7 +28,7 @@ def judged_rows(path: str | Path, part: Literal["tune", "report", "all"], docume
     kept = set({"tune": ids[:border], "report": ids[border:], "all": ids}[part][-(documents or 0) :])
     return [row for row in rows if row["doc_id"] in kept]
 
-# %% ../../nbs/lib/metrics/correlation.ipynb #4682d1a6
+# %% ../../nbs/lib/metrics/correlation.ipynb #84d45b76
 Level = Literal["pooled", "per-document", "system"]
 
 
@@ -49,11 +50,7 @@ def _by_document(doc_ids: Sequence[Any]) -> list[list[int]]:
 
 
 def _resampled(statistic: Callable[[list[Any]], float], documents: Sequence[Any], dropped: int = 0) -> Agreement:
-    if not documents or np.isnan(value := statistic(list(documents))):
-        return Agreement(np.nan, np.nan, np.nan, dropped)
-    draws = np.random.default_rng(0).integers(len(documents), size=(500, len(documents)))
-    low, high = np.nanpercentile([statistic([documents[i] for i in draw]) for draw in draws], [2.5, 97.5])
-    return Agreement(float(value), float(low), float(high), dropped)
+    return Agreement(*resampled(lambda draw: statistic([documents[i] for i in draw]), len(documents), 500), dropped)
 
 
 def correlation(
@@ -83,12 +80,11 @@ def correlation(
     each = [value for group in groups if not np.isnan(value := correlate(pairs[:, group]))]
     return _resampled(np.mean, each, dropped=len(groups) - len(each))
 
-# %% ../../nbs/lib/metrics/correlation.ipynb #d8f2a4a8
+# %% ../../nbs/lib/metrics/correlation.ipynb #71ecc462
 def auc(true: Sequence[float], false: Sequence[float]) -> float:
     if not (len(true) and len(false)):
         return np.nan
-    ranks = rankdata([*true, *false])[: len(true)]
-    return float((ranks.sum() - len(true) * (len(true) + 1) / 2) / (len(true) * len(false)))
+    return float(mannwhitneyu(true, false).statistic) / (len(true) * len(false))
 
 
 def pooled_auc(doc_ids: Sequence[Any], values: Sequence[float], is_true: Sequence[bool]) -> Agreement:

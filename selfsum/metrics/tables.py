@@ -5,38 +5,26 @@
 # %% auto #0
 __all__ = ['Table']
 
-# %% ../../nbs/lib/metrics/tables.ipynb #7f2f05ea
-from collections.abc import Callable, Mapping, Sequence
+# %% ../../nbs/lib/metrics/tables.ipynb #d3e293b8
+from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import scipy.stats
-from numpy.typing import NDArray
 
 from ..data.export import write_rows, write_text
 from ..data.files import Row
 from .base import Scores
-from .bootstrap import Interval, mean_interval, paired_interval
+from .bootstrap import Interval, mean_interval, paired_interval, resampled
 
-# %% ../../nbs/lib/metrics/tables.ipynb #6d56f153
-def _resampled(statistic: Callable[[NDArray[np.int64]], float], size: int) -> Interval:
-    everything = np.arange(size)
-    if size == 1:
-        return Interval(*[statistic(everything)] * 3)
-    options = {"vectorized": False, "n_resamples": 2000, "batch": 200, "method": "percentile", "rng": 0}
-    low, high = scipy.stats.bootstrap((everything,), statistic, **options).confidence_interval
-    return Interval(statistic(everything), float(low), float(high))
-
-
+# %% ../../nbs/lib/metrics/tables.ipynb #d63ccd5c
 def _intervals(key: str, own: Scores, baseline: Scores) -> tuple[Interval, Interval]:
     "The value of `key`, and its change from `baseline`."
     if not own.pooled:
         return mean_interval(own.rows[key]), paired_interval(baseline.rows[key], own.rows[key])
     size = len(own.rows[key])
-    value = _resampled(lambda sample: own.corpus(key, sample), size)
-    return value, _resampled(lambda sample: own.corpus(key, sample) - baseline.corpus(key, sample), size)
+    value = resampled(lambda sample: own.corpus(key, sample), size)
+    return value, resampled(lambda sample: own.corpus(key, sample) - baseline.corpus(key, sample), size)
 
 # %% ../../nbs/lib/metrics/tables.ipynb #bc49b4a2
 class Table:

@@ -55,7 +55,7 @@ def memory_advice(*settings: str) -> Iterator[None]:
             raise SelfsumError(f"Out of memory. Lower {' or '.join(settings)}.") from error
         raise
 
-# %% ../../nbs/lib/models/loading.ipynb #17fa18f7
+# %% ../../nbs/lib/models/loading.ipynb #ed62c5f7
 def locate(name: str | Path) -> str:
     "What to pass to `from_pretrained` for a Hub id, a model folder or a run folder."
     path = Path(name).expanduser()
@@ -117,7 +117,8 @@ def load_model(
         )
     if missing := sorted(found["missing_keys"]):
         raise SelfsumError(f"{name} is of the wrong kind: as a {type(model).__name__} it lacks {missing[0]}.")
-    return model.to(default_device()).eval()
+    with memory_advice("the size of the model"):
+        return model.to(default_device()).eval()
 
 
 def load_writer(name: str | Path, pointer: bool = True) -> Any:

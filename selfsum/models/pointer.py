@@ -57,7 +57,12 @@ class PointerOutput(ModelOutput):  # type: ignore[misc]
     coverage_loss: Any = None  # (rows, steps)
     states: Any = None  # (rows, steps, hidden)
 
-# %% ../../nbs/lib/models/pointer.ipynb #5c00d092
+# %% ../../nbs/lib/models/pointer.ipynb #f7eca8e5
+def _recur(lstm: nn.LSTM, inputs: Tensor, state: Any = None) -> Any:
+    with torch.autocast(inputs.device.type, enabled=False):  # on a GPU it would mean float16, which underflows
+        return lstm(inputs, state)
+
+
 class PointerEncoder(nn.Module):
     def __init__(self, config: PointerConfig) -> None:
         super().__init__()
@@ -78,12 +83,12 @@ class PointerEncoder(nn.Module):
         rows, last = torch.arange(len(ids), device=ids.device), mask.sum(1) - 1
         mirror = rows[:, None], (last[:, None] - torch.arange(ids.shape[1], device=ids.device)).clamp(min=0)
         embedded = self.embed(ids)
-        ahead, back = self.ahead(embedded)[0], self.back(embedded[mirror])[0][mirror]
+        ahead, back = _recur(self.ahead, embedded)[0], _recur(self.back, embedded[mirror])[0][mirror]
         start = self.start(torch.cat([ahead[rows, last], back[:, 0]], dim=-1)).tanh().view(len(ids), 2, -1)
         states = torch.cat([ahead, back], dim=-1)
         return Memory(ids, mask, states, self.key(states), torch.zeros(ids.shape, device=ids.device), start)
 
-# %% ../../nbs/lib/models/pointer.ipynb #557e485a
+# %% ../../nbs/lib/models/pointer.ipynb #af310331
 class PointerGenerator(PreTrainedModel):  # type: ignore[misc]
     config_class = PointerConfig
 
@@ -127,7 +132,7 @@ class PointerGenerator(PreTrainedModel):  # type: ignore[misc]
     def write(self, memory: Memory, ids: Tensor) -> tuple[PointerOutput, Memory]:
         "What follows each of `ids`, (rows, steps), and the memory after the last of them."
         embedded, words = self.encoder.embed(ids), self.config.vocab_size
-        states, lstm = self.lstm(embedded, tuple(memory.lstm.transpose(0, 1).contiguous().split(1)))
+        states, lstm = _recur(self.lstm, embedded, tuple(memory.lstm.float().transpose(0, 1).contiguous().split(1)))
         attention, coverage_loss, coverage = self._attend(memory, states)
         features = torch.cat([attention.to(memory.states.dtype) @ memory.states, states], dim=-1)
         gate = self.gate(torch.cat([features, embedded], dim=-1)).float().sigmoid()

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['HIDDEN', 'PredictorSettings', 'Pair', 'token_batches', 'Predictor']
 
-# %% ../../nbs/lib/models/predictor.ipynb #99f0e04e
+# %% ../../nbs/lib/models/predictor.ipynb #e7f79df4
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
@@ -15,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import SelfsumError, first_line
 from .card import stored_settings
@@ -51,7 +53,7 @@ def token_batches(pairs: Sequence[Pair], budget: int) -> Iterator[list[int]]:
     if batch:
         yield batch
 
-# %% ../../nbs/lib/models/predictor.ipynb #f5ed3650
+# %% ../../nbs/lib/models/predictor.ipynb #f53bf5ea
 HIDDEN = -1e9  # added to an attention logit to hide a token; finite, so that a gradient through it is too
 
 
@@ -190,7 +192,8 @@ class Predictor:
             owners = [places[i][0] for i in indices]
             bias = torch.nn.utils.rnn.pad_sequence([biases[i] for i in owners], True).to(device).requires_grad_()
             weight = torch.cat([weights[places[i][0]][places[i][1]] for i in indices]).to(device)
-            with self.settings.autocast():
+            # A GPU's fused attention cannot be relied on for a gradient that only its mask asks for.
+            with self.settings.autocast(), nullcontext() if self.on_cpu else sdpa_kernel(SDPBackend.MATH):
                 states, slopes = self._states(batch, bias), []
                 for chunk, targets in self._chunks(batch, states.detach()):
                     loss = F.cross_entropy(self._logits(chunk.requires_grad_()), targets, reduction="sum")

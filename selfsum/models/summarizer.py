@@ -50,7 +50,7 @@ class Decoding(Settings):
 class SummarizerSettings(Decoding, DeviceSettings):
     pass
 
-# %% ../../nbs/lib/models/summarizer.ipynb #89d8f8e9
+# %% ../../nbs/lib/models/summarizer.ipynb #b271a125
 def _checkpoint_settings(model: Any) -> dict[str, Any]:
     "The decoding that a checkpoint's authors chose, in our names."
     theirs = model.generation_config
@@ -72,11 +72,11 @@ class Summarizer:
     def __init__(
         self,
         name: str | Path = DEFAULT_MODEL,  # a Hub id, a model folder or a run folder
-        loaded: tuple[Any, Any] | None = None,  # its model and tokenizer, if they are in memory already
+        loaded: tuple[Any, Any] | None = None,  # a model and its tokenizer, in place of `name`
         **settings: Any,
     ) -> None:
         SummarizerSettings.of(settings)  # refuse a bad setting before the slow part
-        stored = stored_settings(name, "summarizer")
+        stored = {"prompt": ""} if loaded else stored_settings(name, "summarizer")
         self.model, self.tokenizer = loaded or (load_writer(name), load_tokenizer(name))
         chosen = _checkpoint_settings(self.model) | stored | settings
         chosen["prompt"] = stored["prompt"] if chosen["prompt"] is None else chosen["prompt"]

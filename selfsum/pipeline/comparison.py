@@ -34,7 +34,7 @@ def further_measures(rows: Sequence[Row], summaries: Sequence[str], reward: str)
         measures |= rouge([summaries[i] for i in known], [rows[i]["references"] for i in known])
     return measures
 
-# %% ../../nbs/lib/pipeline/comparison.ipynb #12151b59
+# %% ../../nbs/lib/pipeline/comparison.ipynb #f717bc3a
 def _episodes(trainer: Trainer, documents: Sequence[str], references: References) -> dict[str, list[Episode]]:
     policy, pieces = trainer.policy, trainer.pieces(documents, references)
     after = [e for piece in progress(pieces, "Test, after") for e in policy.summarize(*piece).episodes]
@@ -66,7 +66,9 @@ def compare(
         }
     if judge:
         reading = trainer.policy.summarizer.settings
-        model = Predictor(judge, PredictorSettings(max_document_tokens=reading.max_document_tokens))
+        model = Predictor(
+            judge, PredictorSettings(max_document_tokens=reading.max_document_tokens, precision=reading.precision)
+        )
         scores = [
             summary_scores(model, [document] * len(systems), [system["summaries"][i] for system in systems.values()])
             for i, document in enumerate(progress(documents, "Judging"))

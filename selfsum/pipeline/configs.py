@@ -49,7 +49,7 @@ class FinetuneConfig(StageConfig, SFTSettings):
     summaries_from: str | None = None  # a summarizer whose own summaries stand in for references
     validation_documents: int | None = bounded(None, 1)  # None takes all
 
-# %% ../../nbs/lib/pipeline/configs.ipynb #1b45c61d
+# %% ../../nbs/lib/pipeline/configs.ipynb #4c0ca673
 def _given(settings: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
     "The user's settings with those of their `config` file, and their `out` folder."
     values = dict(settings)
@@ -77,8 +77,7 @@ def plan_training(settings: Mapping[str, Any]) -> tuple[TrainConfig, Run, str]:
         reward = values["reward"] = f"{named.__module__}:{named.__name__}"
     stage = _stage(reward := convert("reward", reward, str), values.get("algorithm"))
     preset, reason = choose_preset(values, out, stage)
-    preset_values = rl_preset(preset, str(values["dataset"]), reward, values.get("algorithm"), values.get("model"))
-    config = TrainConfig.of(preset_values | values | {"preset": preset})
+    config = TrainConfig.of(rl_preset(preset, values) | values | {"preset": preset})
     plan_finetuning({"dataset": config.dataset, "preset": preset, "role": "summarizer", **config.finetune})
     return config, _run(config, out, stage), reason
 

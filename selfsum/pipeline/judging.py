@@ -23,7 +23,7 @@ from ..metrics.evaluation import evaluate
 from ..reward.predictor import PredictorReward, summary_scores
 from ..reward.support import Support, overlap, smoothed
 
-# %% ../../nbs/lib/pipeline/judging.ipynb #e6d92a39
+# %% ../../nbs/lib/pipeline/judging.ipynb #1dd7700f
 @dataclass
 class Measures:
     "Models load when a value is first missing from `folder`."
@@ -40,7 +40,7 @@ class Measures:
 
     @cached_property
     def _support(self) -> Support:
-        return Support(support_model=self.support_model)
+        return Support(support_model=self.support_model, precision=self.settings.get("precision", "auto"))
 
     def _kept(self, recipe: Any, rows: Sequence[Row], measure: Callable[[list[str], list[str]], Any]) -> list[Any]:
         texts = [row["document"] for row in rows], [row["summary"] for row in rows]

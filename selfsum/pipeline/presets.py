@@ -179,8 +179,7 @@ _QUICK_POINTER_SFT = {
 }
 _QUICK_POINTER_RL = {"freeze_encoder": False, "batch_size": 8, "learning_rate": 1e-3, "eos_ban": 15}
 
-# %% ../../nbs/lib/pipeline/presets.ipynb #e5708cea
-_UNDISCOUNTED = {"gamma": 1.0, "end_term": False, "guards": False}
+# %% ../../nbs/lib/pipeline/presets.ipynb #10aadd48
 _SELF_CRITICAL = {"rl_weight": 0.9984, "beta": 0.0, "kl_target": None, "normalize_returns": False, "keep_best": True}
 
 
@@ -191,16 +190,17 @@ def usual_algorithm(reward: str) -> str:
     return "leave-one-out" if names.isdisjoint(FROM_REFERENCES) else "self-critical"
 
 
-def _for_reward(reward: str, algorithm: str | None) -> dict[str, Any]:
-    usual = usual_algorithm(reward)
-    values: dict[str, Any] = {"algorithm": algorithm or usual} | ({} if usual == "reinforce" else _UNDISCOUNTED)
+def _for_reward(reward: str, algorithm: str | None, credit: str | None) -> dict[str, Any]:
+    usual, dense = usual_algorithm(reward), [name in DENSE and credit != "summed" for name in terms(reward)]
+    values: dict[str, Any] = {"algorithm": algorithm or usual}
+    values |= ({} if all(dense) else {"gamma": 1.0, "end_term": False}) | ({} if any(dense) else {"guards": False})
     if values["algorithm"] == "leave-one-out":
         values["samples"] = 2
     if values["algorithm"] == usual == "self-critical":
         values |= _SELF_CRITICAL | {"samples": 1}
     return values | ({"judge": None} if reward == "letter-t" else {})
 
-# %% ../../nbs/lib/pipeline/presets.ipynb #8352e4e0
+# %% ../../nbs/lib/pipeline/presets.ipynb #dcf52851
 def _column(dataset: str) -> str:
     return "cnndm" if short_name(dataset) == "cnndm" else "xsum"
 
@@ -218,6 +218,8 @@ def finetune_preset(preset: str, dataset: str, model: Any = None) -> dict[str, A
     if preset == "quick":
         return _QUICK_SFT | _QUICK_LENGTHS | small
     if preset == "paper":
+        if model and not is_pointer(model):
+            raise SelfsumError(f"The preset paper is for a pointer-generator, not {model}. Choose quick or thesis.")
         return _PAPER_SFT | _PAPER_DECODING
     updates = {"updates": _THESIS_SFT_UPDATES[preset, column]}
     return _THESIS_SFT | _THESIS_MODELS[preset] | _THESIS_LENGTHS[column] | _THESIS_DECODING | updates
@@ -228,15 +230,14 @@ def stage_presets(preset: str, dataset: str) -> dict[str, str]:
     return {"summarizer": preset, "predictor": "thesis" if _column(dataset) == "cnndm" else preset}
 
 
-def rl_preset(
-    preset: str, dataset: str, reward: str = "predictor", algorithm: str | None = None, model: Any = None
-) -> dict[str, Any]:
-    "The settings of reinforcement learning."
+def rl_preset(preset: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    "The settings of reinforcement learning. They depend on the data set, reward, algorithm and model `given`."
+    dataset, reward = str(given["dataset"]), given.get("reward", "predictor")
     column, letter = _column(dataset), reward == "letter-t"
     folders = {role: str(default_folder(dataset, own, role)) for role, own in stage_presets(preset, dataset).items()}
     if preset == "quick":
         values: dict[str, Any] = _QUICK_RL | _QUICK_LENGTHS | (_QUICK_SAMPLE if dataset == "sample" else {})
-        values |= _QUICK_POINTER_RL | _QUICK_POINTER_DECODING if is_pointer(model) else {}
+        values |= _QUICK_POINTER_RL | _QUICK_POINTER_DECODING if is_pointer(given.get("model")) else {}
         values |= _QUICK_LETTER if letter else {}
     elif preset == "paper":
         values = _PAPER_RL | _PAPER_DECODING | {"model": folders["summarizer"]}
@@ -244,9 +245,9 @@ def rl_preset(
         table = _TABLE_4_1 if letter else _TABLE_6_1[preset, column]
         values = _THESIS_RL | _THESIS_LENGTHS[column] | _THESIS_DECODING | table
         values |= {"model": folders["summarizer"], "predictor": folders["predictor"]}
-    return values | _for_reward(reward, algorithm)
+    return values | _for_reward(reward, given.get("algorithm"), given.get("credit"))
 
-# %% ../../nbs/lib/pipeline/presets.ipynb #faeb56b2
+# %% ../../nbs/lib/pipeline/presets.ipynb #6f81a3ea
 def choose_preset(settings: Mapping[str, Any], out: str | Path | None, stage: str) -> tuple[str, str]:
     "The preset for the `settings` that a user gave, and the reason for it."
     if not (dataset := convert("dataset", settings.get("dataset"), str | None)):
@@ -256,7 +257,7 @@ def choose_preset(settings: Mapping[str, Any], out: str | Path | None, stage: st
     if short_name(dataset) not in HUB_CORPORA:
         default, reason = "quick", "the default for this data set"
     elif torch.cuda.is_available():
-        default, reason = "thesis", "since there is a CUDA GPU"
+        default, reason = "paper" if is_pointer(settings.get("model")) else "thesis", "since there is a CUDA GPU"
     else:
         default, reason = "quick", "since there is no CUDA GPU"
     for folder in [out] if out else [default_folder(dataset, preset, stage) for preset in (default, "quick", "thesis")]:

@@ -38,7 +38,7 @@ def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Html:
     ]
     return Html('<table class="table">\n' + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>")
 
-# %% ../../nbs/lib/pipeline/report.ipynb #79a41848
+# %% ../../nbs/lib/pipeline/report.ipynb #dbbf2502
 MEASURES = {
     "reward": "Reward",
     "raw_reward": "Reward before guards",
@@ -92,7 +92,7 @@ class Report:
         return rows
 
     def __str__(self) -> str:
-        return "\n".join("{:<40}{:>8}{:>8}{:>26}{:>8}".format(*cells) for cells, _ in self._rows())
+        return "\n".join("{:<40}{:>8}{:>8} {:>26}{:>8}".format(*cells) for cells, _ in self._rows())
 
     def table(self) -> Html:
         "Means on the test documents, and the change with its 95% paired bootstrap interval."

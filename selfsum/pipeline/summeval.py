@@ -6,7 +6,7 @@
 __all__ = ['TABLES', 'SLOW', 'LIGHT_MODELS', 'System', 'before_and_after', 'named_systems', 'summaries_of', 'lead_sentences',
            'match_length', 'controlled', 'score_systems']
 
-# %% ../../nbs/07_summeval.ipynb #437e7566
+# %% ../../nbs/07_summeval.ipynb #133fc421
 import hashlib
 import json
 import re
@@ -28,9 +28,10 @@ from ..metrics.tokens import split_sentences
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
 from ..models.loading import load_tokenizer, locate
+from ..models.pointer import POINTER
 from ..runs.folder import Run
 
-# %% ../../nbs/07_summeval.ipynb #fa72c2ef
+# %% ../../nbs/07_summeval.ipynb #22caa7c6
 @dataclass(frozen=True)
 class System:
     model: str  # a Hub id, a model folder or a run folder
@@ -42,6 +43,8 @@ class System:
 
 def before_and_after(run: Run) -> dict[str, System]:
     decoding = stored_settings(run.folder, "summarizer")
+    if run.config["model"] == POINTER:  # it began with random weights
+        return {"after": System(str(run.folder), decoding)}
     return {"before": System(run.config["model"], decoding), "after": System(str(run.folder), decoding)}
 
 

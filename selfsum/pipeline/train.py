@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/lib/pipeline/train.ipynb #bae6c1b6
+# %% ../../nbs/lib/pipeline/train.ipynb #3be4a431
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,14 +17,14 @@ from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
-from ..models.loading import default_device, load_config
+from ..models.loading import default_device, load_config, memory_advice
 from ..models.summarizer import SummarizerSettings
 from .comparison import compare, further_measures, read_comparison
 from .configs import TrainConfig, plan_training
 from .finetune import finetune
 from .presets import stage_presets
 from .report import Report
-from .rewards import build_reward
+from .rewards import build_reward, reward_source
 from ..reward.idf import IDF
 from ..reward.spans import Reward, reads_references
 from ..rl.loop import Trainer, fit
@@ -96,7 +96,7 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, function: Reward | Non
     if config.test_documents:
         compare(trainer, head(test, config.test_documents), config.reward, config.judge, run)
 
-# %% ../../nbs/lib/pipeline/train.ipynb #09f5d7ae
+# %% ../../nbs/lib/pipeline/train.ipynb #bdfa31aa
 def train(
     dataset: str | Path | None = None,  # xsum, cnndm, sample, a Hub id, a file or a folder
     *,
@@ -117,15 +117,19 @@ def train(
             raise SelfsumError(f"{error} It is the report's judge; set judge to none to do without.") from error
     _ensure_supervised(plan, has_references=any(corpus.train["references"]))
     plan = _with_prompts(plan)
-    with nullcontext() if rank() else run.claim("rl", asdict(plan), corpus.fingerprint()):
-        if from_first(not rank() and bool(read_comparison(run)) and run.model.exists()):
+    with (
+        nullcontext() if rank() else run.claim("rl", asdict(plan) | reward_source(plan, function), corpus.fingerprint())
+    ):
+        if from_first(not rank() and run.model.exists() and (run.closed or bool(read_comparison(run)))):
             say(f"All {plan.updates} updates are done already. A larger `updates` continues the run.")
         else:
-            _train(plan, corpus, run, function)
+            with memory_advice("micro_batch_size", "max_document_tokens"):
+                _train(plan, corpus, run, function)
         if rank():
             return run
         report = Report(run)
         report.save()
-    say(str(report))
+    if report.comparison:
+        say(str(report))
     say(f"The model is in {run.model} and the report in {run.folder / 'report.html'}.")
     return run

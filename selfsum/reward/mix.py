@@ -27,9 +27,12 @@ def terms(mix: str) -> dict[str, float]:
         weights[name] = weights.get(name, 0) + (weight if sign == "+" else -weight)
     return weights
 
-# %% ../../nbs/lib/reward/mix.ipynb #fd2e0164
+# %% ../../nbs/lib/reward/mix.ipynb #549824c9
 def _weighted_sum(parts: Sequence[Rewards], weights: Sequence[float]) -> Rewards:
-    places = [span[:2] for span in max((part.spans for part in parts), key=len)]
+    places: list[tuple[int, int]] = []
+    for spans in sorted((part.spans for part in parts), key=len, reverse=True):
+        places += [(a, b) for a, b, _ in spans if not any(max(a, start) < min(b, end) for start, end in places)]
+    places.sort()
     values = np.array(weights) @ np.array([align(Rewards(part.spans), places) for part in parts])
     terminal = sum(weight * part.terminal for weight, part in zip(weights, parts, strict=True))
     return Rewards([Span(*place, value) for place, value in zip(places, values.tolist(), strict=True)], terminal)

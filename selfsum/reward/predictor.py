@@ -28,15 +28,14 @@ from .spans import Rewards, Span
 from ..settings import bounded
 from ..text import split_words
 
-# %% ../../nbs/04_reward.ipynb #2ddc6043
+# %% ../../nbs/04_reward.ipynb #2ac8df18
 def summary_scores(predictor: Predictor, documents: Sequence[str], summaries: Sequence[str]) -> list[float]:
     "For each summary, the mean loss per document token that it saves against an empty one."
     cases = list(zip(documents, summaries, strict=True))
     distinct = list(dict.fromkeys([*cases, *((document, "") for document in documents)]))
     targets = {document: predictor.target(document).body for document in set(documents)}
-    losses = predictor.losses(
-        [Pair(predictor.source(summary).ids, targets[document]) for document, summary in distinct]
-    )
+    with memory_advice("batch_tokens", "max_document_tokens"):
+        losses = predictor.losses([Pair(predictor.source(text).ids, targets[document]) for document, text in distinct])
     mean = {case: float(loss.sum()) / max(len(loss), 1) for case, loss in zip(distinct, losses, strict=True)}
     return [mean[document, ""] - mean[document, summary] for document, summary in cases]
 

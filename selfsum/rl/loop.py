@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['References', 'SHOWN_SAMPLES', 'Monitor', 'Split', 'RLSettings', 'adapt_beta', 'Trainer', 'fit']
 
-# %% ../../nbs/06_rl.ipynb #a3de5125
+# %% ../../nbs/06_rl.ipynb #21edfedc
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,6 @@ from accelerate.utils import set_seed
 from ..data.order import batch_indices
 from ..errors import SelfsumError, progress, say
 from ..metrics.habits import habits
-from ..models.loading import memory_advice
 from ..reward.guards import GuardSettings, guard
 from ..reward.spans import Reward, Rewards, align, earn
 from .baselines import Critic, CriticSettings, critic_losses, leave_one_out_loss
@@ -190,7 +189,7 @@ class Trainer:
         self.optimizer.load_state_dict(state["optimizer"])
         self.critic.moments = state.get("critic")
 
-# %% ../../nbs/06_rl.ipynb #4572ec1a
+# %% ../../nbs/06_rl.ipynb #8f80bc89
 SHOWN_SAMPLES = 25
 Monitor = Callable[[Sequence[str]], Mapping[str, float]]  # further values to log, from the validation summaries
 Split = tuple[Sequence[str], References]
@@ -213,7 +212,7 @@ def fit(trainer: Trainer, train: Split, validation: Split, run: Run, monitor: Mo
                 keep_if_best(run, trainer.update, values["reward"], trainer.state()["weights"])
 
     logging = open_log(run, after=trainer.update or -1) if writes else nullcontext(lambda *_: None)
-    with logging as log, memory_advice("micro_batch_size", "max_document_tokens"):
+    with logging as log:
         if trainer.update == 0:
             validate(log)
         bar = progress(None, "Training", initial=trainer.update, total=settings.updates, unit="update", smoothing=0)

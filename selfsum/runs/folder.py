@@ -22,9 +22,9 @@ from ..data.files import Row
 from ..data.sources import short_name
 from ..errors import SelfsumError, first_line
 
-# %% ../../nbs/lib/runs/folder.ipynb #201b2ff3
+# %% ../../nbs/lib/runs/folder.ipynb #c3e16a08
 FORMAT_VERSION = 1
-_NOT_SETTINGS = ("format_version", "stage", "data_fingerprint", "versions")
+_NOT_SETTINGS = ("format_version", "stage", "data_fingerprint", "reward_source", "versions")
 _FREE = (
     "checkpoint_every",
     "micro_batch_size",
@@ -53,7 +53,7 @@ def read_settings(path: str | Path) -> dict[str, Any]:
     "The settings in a JSON file, such as a run's `config.json`."
     return {name: value for name, value in _read_json(Path(path)).items() if name not in _NOT_SETTINGS}
 
-# %% ../../nbs/lib/runs/folder.ipynb #a4d4f750
+# %% ../../nbs/lib/runs/folder.ipynb #56b0794b
 class Run:
     "A run folder."
 
@@ -77,6 +77,11 @@ class Run:
         "Whether the folder holds training that could be lost."
         saved = self.model.exists() or any(path.suffix != ".partial" for path in self.checkpoints.glob("*"))
         return saved and (self.folder / "config.json").exists()
+
+    @property
+    def closed(self) -> bool:
+        "Whether the run finished and its checkpoints were then deleted, so that it cannot go on."
+        return self.started and self.model.exists() and not any(self.checkpoints.glob("*"))
 
     def lines(self, name: str) -> list[Row]:
         "The rows of `metrics` or `samples`. A last line that is still being written is left out."
@@ -121,8 +126,13 @@ class Run:
             for name, value in {"stage": stage, **settings}.items()
             if stored.get(name, value) != value
             and name not in _FREE
-            and not (name == "updates" and value > stored[name])
+            and not (name == "updates" and value > stored[name] and not self.closed)
         ]
+        if self.closed and differences:
+            raise SelfsumError(
+                f"{self.folder} holds a finished run without checkpoints, and {differences[0]}. "
+                "Choose another folder for `out`; `model` may name this one."
+            )
         if differences:
             raise SelfsumError(
                 f"{self.folder} holds a run with other settings: {'; '.join(differences[:5])}. "

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['IGNORED', 'SFTSettings', 'Examples', 'Schedule', 'summed_loss', 'validation_loss', 'training_arguments', 'supervise']
 
-# %% ../../nbs/02_sft.ipynb #9c31f1f3
+# %% ../../nbs/02_sft.ipynb #d59ee759
 import math
 from collections.abc import Sequence
 from copy import deepcopy
@@ -39,8 +39,7 @@ from selfsum.models.loading import (
 from ..models.pointer import POINTER
 from ..models.positions import PositionInit, extend_positions
 from ..models.summarizer import Decoding, Summarizer, SummarizerSettings
-from ..models.tokens import Tokens, decoder_prefix, pad, tokenize
-from ..models.vocabulary import Extended
+from ..models.tokens import Tokens, pad
 from ..reward.masks import Masker, MaskSettings, MaskTokenSettings, make_masks
 from ..runs.checkpoints import keep_if_best, restore_best, stop_requests
 from ..runs.folder import Run
@@ -73,7 +72,7 @@ class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings):
     checkpoint_every: int = bounded(1000, 1)
     seed: int = bounded(0, 0, 2**32 - 1)
 
-# %% ../../nbs/02_sft.ipynb #47bfa077
+# %% ../../nbs/02_sft.ipynb #2e823286
 IGNORED = -100
 
 
@@ -82,7 +81,11 @@ class Examples:
 
     def __init__(self, model: Any, tokenizer: Any, settings: SFTSettings) -> None:
         self.tokenizer, self.settings, self.positions = tokenizer, settings, position_limit(model)
-        self.prefix, self.copies = decoder_prefix(model, tokenizer), model.config.model_type == POINTER
+        limits = settings.max_document_tokens, settings.max_new_tokens
+        read, written = limits if settings.role == "summarizer" else limits[::-1]
+        decoding = settings.part(SummarizerSettings) | {"max_document_tokens": read, "max_new_tokens": written}
+        kind = PointerSummarizer if model.config.model_type == POINTER else Summarizer
+        self.writer = kind(loaded=(model, tokenizer), **decoding)  # a predictor is a summarizer run backwards
         self.masker = Masker(model, tokenizer, settings.mask_token) if settings.role == "predictor" else None
 
     def _hide_a_run(self, source: Tokens, rng: np.random.Generator) -> Tokens:
@@ -95,28 +98,19 @@ class Examples:
 
     def __call__(self, row: Row, rng: np.random.Generator | None = None) -> dict[str, list[int]]:
         "One example. With `rng`, a predictor's input is masked."
-        texts = [
-            (row["document"], self.settings.max_document_tokens),
-            (row["references"][0], self.settings.max_new_tokens),
-        ]
-        (read, read_limit), (written, written_limit) = texts if self.settings.role == "summarizer" else texts[::-1]
-        if self.copies:
-            words = Extended(self.tokenizer, read, read_limit)
-            source, whole = words.source, words.tokenize(written)
-        else:
-            source = tokenize(self.tokenizer, read, self.settings.prompt or "").cut(read_limit, self.positions)
-            whole = tokenize(self.tokenizer, written)
-        target = whole.cut(written_limit, self.positions).body
-        target += [self.tokenizer.eos_token_id] if target == whole.body else []
+        texts = row["document"], row["references"][0]
+        read, written = texts if self.settings.role == "summarizer" else texts[::-1]
+        source, target, prefix = self.writer.read(read), self.writer.target(read, written), self.writer.prefix
         return {
             "input_ids": (self._hide_a_run(source, rng) if rng else source).ids,
-            "decoder_input_ids": self.prefix + target[:-1],
-            "labels": [IGNORED] * (len(self.prefix) - 1) + target,  # nothing is learnt on forced tokens
+            "decoder_input_ids": prefix + target[:-1],
+            "labels": [IGNORED] * (len(prefix) - 1) + target,  # nothing is learnt on forced tokens
         }
 
     def cuts(self, document: str) -> bool:
-        whole = tokenize(self.tokenizer, document)
-        return whole.cut(self.settings.max_document_tokens, self.positions) != whole
+        if self.settings.role == "summarizer":
+            return self.writer.cuts(document)
+        return self.writer.target("", document)[-1] != self.writer.end
 
     def collate(self, examples: Sequence[dict[str, list[int]]]) -> dict[str, Tensor]:
         "A batch, padded to a multiple of 8, which suits a GPU's tensor cores."
@@ -166,7 +160,7 @@ def validation_loss(model: Any, examples: Examples, rows: Sequence[Row]) -> floa
         count += int((labels != IGNORED).sum())
     return total / count
 
-# %% ../../nbs/02_sft.ipynb #6308607c
+# %% ../../nbs/02_sft.ipynb #3c9fde42
 def _optimizer_name(wanted: str) -> str:
     if wanted == "adam8bit":
         try:
@@ -213,8 +207,8 @@ def training_arguments(settings: SFTSettings, run: Run) -> Any:
 def _load(name: str, rows: Sequence[Row], settings: SFTSettings) -> tuple[Any, Any]:
     "The model to train, with its dropout set and enough positions for a document, and its tokenizer."
     if is_pointer(name):
-        if settings.role == "predictor" or settings.label_smoothing:
-            raise SelfsumError("A pointer-generator can only be a summarizer, and needs label_smoothing set to 0.")
+        if settings.role == "predictor" or settings.label_smoothing or settings.prompt:
+            raise SelfsumError("A pointer-generator can only be a summarizer, with no prompt and no label_smoothing.")
         return pointer_to_train(name, rows, settings, settings.dropout)
     config = load_config(name)
     if not config.is_encoder_decoder:
@@ -230,14 +224,13 @@ def _load(name: str, rows: Sequence[Row], settings: SFTSettings) -> tuple[Any, A
 def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settings: SFTSettings, run: Run) -> None:
     "Fine-tune the model `name` on rows that have references, going on from the run's checkpoint if it has one."
     done, checkpoint = last_checkpoint(run)
-    if done == settings.updates and run.model.exists():
-        return say(f"All {done} updates are done already. A larger `updates` continues the run.")
+    if run.closed or (done == settings.updates and run.model.exists()):
+        return say(f"All {settings.updates} updates are done already. A larger `updates` continues the run.")
     transformers.set_seed(settings.seed)
     model, tokenizer = _load(name, train, settings)
     examples = Examples(model, tokenizer, settings)
     report_cut([row["document"] for row in train[:2000]], examples.cuts, settings.role)
-    kind, decoding = PointerSummarizer if examples.copies else Summarizer, settings.part(SummarizerSettings)
-    summarizer = kind(name, (model, tokenizer), **decoding) if settings.role == "summarizer" else None
+    summarizer = examples.writer if settings.role == "summarizer" else None
 
     def validate(update: int) -> None:
         part = 1 if update == settings.updates or settings.keep_best else settings.validation_share
@@ -273,7 +266,7 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
 
     def loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
         total = summed_loss(outputs.logits, labels, settings.label_smoothing)
-        if examples.copies and model.config.coverage:
+        if model.config.model_type == POINTER and model.config.coverage:
             total = total + settings.coverage_weight * outputs.coverage_loss[labels != IGNORED].sum()
         return total / num_items_in_batch
 
