@@ -75,7 +75,7 @@ _TABLE_6_1 = {
 }
 _TABLE_4_1 = {"batch_size": 16, "learning_rate": 1e-5, "updates": 1200, "beta": 0.3, "gamma": 0.0}
 
-# %% ../../nbs/lib/pipeline/presets.ipynb #742968e2
+# %% ../../nbs/lib/pipeline/presets.ipynb #daa18078
 _QUICK_LENGTHS = {"max_document_tokens": 192, "max_new_tokens": 48}
 _QUICK_RL = {
     "model": DEFAULT_MODEL,
@@ -98,7 +98,7 @@ _QUICK_RL = {
     "checkpoint_every": 10,
     "validation_documents": 32,
 }
-_QUICK_SAMPLE = {"updates": 24, "validate_every": 8}  # two passes of RL over a corpus this small
+_QUICK_SAMPLE = {"updates": 16, "validate_every": 8}  # enough for a corpus this small
 _QUICK_LETTER = {
     "updates": 20,
     "validate_every": 10,

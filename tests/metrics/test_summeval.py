@@ -27,7 +27,7 @@ def test_summaries_are_generated_again_only_when_something_changed(tmp_path, mon
         def __call__(self, documents):
             return [document.upper() for document in documents]
 
-    monkeypatch.setattr(summeval, "Summarizer", Echo)
+    monkeypatch.setattr(summeval, "load_summarizer", Echo)
     (model := tmp_path / "model").mkdir()
     (model / "weights").write_text("old")
     system, rows = System(str(model)), [{"id": 1, "document": "fog"}, {"id": 2, "document": ""}]
