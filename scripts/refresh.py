@@ -10,6 +10,7 @@ from typing import Any
 import nbformat
 
 PROGRESS_BAR = re.compile(r"\r[^\r\n]*(\n|(?=\r)|$)")
+NESTED_BAR_REMAINS = re.compile(r"\s*\x1b\[A")
 
 
 def tidy(outputs: list[Any]) -> list[Any]:
@@ -23,6 +24,7 @@ def tidy(outputs: list[Any]) -> list[Any]:
     for output in joined:
         if output.output_type == "stream":
             output.text = PROGRESS_BAR.sub(lambda bar: bar[0][1:] if is_notice(bar[0]) else "", output.text)
+            output.text = NESTED_BAR_REMAINS.sub("", output.text)
     return [output for output in joined if output.output_type != "stream" or output.text.strip()]
 
 
