@@ -10,7 +10,7 @@ from typing import Any
 import nbformat
 
 PROGRESS_BAR = re.compile(r"\r[^\r\n]*(\n|(?=\r)|$)")
-NESTED_BAR_REMAINS = re.compile(r"\s*\x1b\[A")
+NESTED_BAR_REMAINS = re.compile(r"(\s*\x1b\[A)+\s*")
 
 
 def tidy(outputs: list[Any]) -> list[Any]:
@@ -24,7 +24,7 @@ def tidy(outputs: list[Any]) -> list[Any]:
     for output in joined:
         if output.output_type == "stream":
             output.text = PROGRESS_BAR.sub(lambda bar: bar[0][1:] if is_notice(bar[0]) else "", output.text)
-            output.text = NESTED_BAR_REMAINS.sub("", output.text)
+            output.text = NESTED_BAR_REMAINS.sub("\n", output.text)
     return [output for output in joined if output.output_type != "stream" or output.text.strip()]
 
 
