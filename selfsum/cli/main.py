@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/lib/cli/main.ipynb #91ab0563
+# %% ../../nbs/lib/cli/main.ipynb #8289253b
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -17,7 +18,7 @@ from . import applying, evaluate, training
 from .apps import apps
 from ..errors import SelfsumError
 
-# %% ../../nbs/lib/cli/main.ipynb #d59611e8
+# %% ../../nbs/lib/cli/main.ipynb #31a2ab6b
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(training.train)
 app.command()(training.finetune)
@@ -37,6 +38,8 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
 
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run the command line, and return its exit status."
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # JSON Lines are UTF-8, whatever the locale
     try:
         return app(arguments, prog_name="selfsum", standalone_mode=False) or 0
     except (SelfsumError, OSError) as error:

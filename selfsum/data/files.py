@@ -34,7 +34,7 @@ class FileSettings(Settings):
     encoding: str = "utf-8-sig"  # UTF-8, with or without a byte-order mark
     skip_rows: int = bounded(0, 0)  # rows above the header of a CSV, TSV or xlsx file
 
-# %% ../../nbs/lib/data/files.ipynb #458f763f
+# %% ../../nbs/lib/data/files.ipynb #fe3bd3e1
 def _read_text(path: Path, encoding: str) -> str:
     raw = sys.stdin.buffer if str(path) == "-" else path.open("rb")
     try:
@@ -45,8 +45,10 @@ def _read_text(path: Path, encoding: str) -> str:
 
 
 def _parse_json(text: str, path: Path) -> Iterator[Row]:
-    "One object per line; or, in a .json file, an array of objects or a single indented one."
-    whole = path.suffix.lower() == ".json" and (text.lstrip().startswith("[") or text.split("\n")[0].strip() == "{")
+    "One object per line; or an array of objects, or a single indented one."
+    whole = text.partition("\n")[0].strip() in ("[", "{") or (
+        path.suffix.lower() == ".json" and text.lstrip()[:1] == "["
+    )
     for number, line in enumerate([text] if whole else text.split("\n")):
         try:
             parsed = json.loads(line) if line.strip() else []
@@ -64,7 +66,9 @@ def _parse_delimited(text: str, path: Path, skip_rows: int) -> Iterator[tuple[in
     header = next((line for line in lines if line.strip()), "")
     tabs = path.suffix.lower() == ".tsv"
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    reader = csv.reader(lines, delimiter="\t" if tabs else max(",;\t", key=header.count), strict=True)
+    reader = csv.reader(
+        lines, delimiter="\t" if tabs else max(",;\t", key=header.count), strict=True, skipinitialspace=True
+    )
     number = skip_rows + 1
     try:
         for cells in reader:
