@@ -43,3 +43,4 @@ readme: $(READY)
 docs: $(READY)
 	@command -v quarto >/dev/null || { echo "make docs needs Quarto on PATH: https://quarto.org"; exit 1; }
 	.venv/bin/nbdev-docs --n-workers 0
+	.venv/bin/python scripts/check_links.py
