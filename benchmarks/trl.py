@@ -55,6 +55,7 @@ def parse() -> argparse.Namespace:
     flags.add_argument("--prompt-tokens", type=int, default=8)
     flags.add_argument("--new-tokens", type=int, default=16)
     flags.add_argument("--beta", type=float, default=0.1)
+    flags.add_argument("--without-trl", action="store_true", help="only print selfsum's points")
     return flags.parse_args()
 
 
@@ -183,8 +184,10 @@ def main() -> None:
         race.measure("start", race.judge.reference, 0, 0)
         for rate in arguments.rates:
             race.run_selfsum(rate)
-            race.run_trl(rate, f"{folder}/trl")
-    race.conclude()
+            if not arguments.without_trl:
+                race.run_trl(rate, f"{folder}/trl")
+    if not arguments.without_trl:
+        race.conclude()
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings):
     checkpoint_every: int = bounded(1000, 1)
     seed: int = bounded(0, 0, 2**32 - 1)
 
-# %% ../../nbs/02_sft.ipynb #2e823286
+# %% ../../nbs/02_sft.ipynb #78c26109
 IGNORED = -100
 
 
@@ -83,7 +83,8 @@ class Examples:
         self.tokenizer, self.settings, self.positions = tokenizer, settings, position_limit(model)
         limits = settings.max_document_tokens, settings.max_new_tokens
         read, written = limits if settings.role == "summarizer" else limits[::-1]
-        decoding = settings.part(SummarizerSettings) | {"max_document_tokens": read, "max_new_tokens": written}
+        decoding: dict[str, Any] = settings.part(SummarizerSettings)
+        decoding |= {"max_document_tokens": read, "max_new_tokens": written}
         kind = PointerSummarizer if model.config.model_type == POINTER else Summarizer
         self.writer = kind(loaded=(model, tokenizer), **decoding)  # a predictor is a summarizer run backwards
         self.masker = Masker(model, tokenizer, settings.mask_token) if settings.role == "predictor" else None
