@@ -30,7 +30,7 @@ def describe(path: Path, rows: list[Row]) -> None:
         tokenize(tokenizer, row["document"])
         habits(row["document"], row["summary"])
         overlap(row["document"], row["summary"])
-    selfsum.evaluate(rows, metrics="rouge, stats", stats_tokenizer="whitespace")
+    selfsum.evaluate(rows, [row["summary"] for row in rows], metrics="rouge, stats", stats_tokenizer="whitespace")
 
 
 def main() -> None:
