@@ -64,7 +64,7 @@ def test_rows(group, metric, settings, keys, tolerance, record_property):
     scored = evaluate(rows, metrics=metric, **settings).rows
     ours = np.array([[row[key] for key in keys] for row in scored])
     theirs = np.array([[row[group][key] for key in keys.values()] for row in rows])
-    record_property("largest gap", abs(ours - theirs).max())
+    record_property("largest gap", float(abs(ours - theirs).max()))  # xdist cannot send NumPy numbers
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
 
 
@@ -80,7 +80,7 @@ def test_summaqa(record_property):
     row = golden.rows("metrics")[17]
     pytest.importorskip("en_core_web_md")
     result = evaluate([row], metrics="summaqa", summaqa_entities="spacy:en_core_web_md")
-    record_property("summaqa", result["summaqa"])
+    record_property("summaqa", float(result["summaqa"]))
     assert result["summaqa"] == pytest.approx(row["metrics"]["summaqa_avg_prob"], rel=0.1)
     assert result["summaqa_f"] == row["metrics"]["summaqa_avg_fscore"]
     assert "Not comparable" not in result.variants["summaqa"]
@@ -97,6 +97,6 @@ def test_meteor_follows_the_original(group, record_property):
     rows = golden.rows(group)
     ours = np.array(evaluate(rows, metrics="meteor").scores["meteor"].rows["meteor"])
     theirs = np.array([row[group]["meteor"] for row in rows])
-    correlation, gap = np.corrcoef(ours, theirs)[0, 1], (ours - theirs).mean()
+    correlation, gap = float(np.corrcoef(ours, theirs)[0, 1]), float((ours - theirs).mean())
     record_property("correlation, mean gap", (correlation, gap))
     assert correlation >= 0.95 and abs(gap) < 0.03
