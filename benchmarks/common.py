@@ -27,6 +27,7 @@ from selfsum.reward.predictor import PredictorReward
 from selfsum.reward.spans import Rewards, Span
 
 CUDA = default_device().type == "cuda"
+MACHINE = torch.cuda.get_device_name() if CUDA else f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
 SUMMARY_TOKENS = {"XSum": 30, "CNN/DM": 75}  # the thesis's means
 
 
@@ -63,9 +64,8 @@ def _save_random_bart(folder: str) -> None:
 @contextmanager
 def bart_base(arguments: argparse.Namespace) -> Iterator[tuple[str, Callable[[int], str]]]:
     "The model's name, and a function that gives a new text of so many tokens."
-    machine = torch.cuda.get_device_name() if CUDA else f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
     weights = "random" if arguments.random_weights else "pretrained"
-    print(f"BART-base, {weights} weights; {arguments.document_tokens} document tokens; {machine}")
+    print(f"BART-base, {weights} weights; {arguments.document_tokens} document tokens; {MACHINE}")
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
     with TemporaryDirectory() as folder:
@@ -110,6 +110,13 @@ def plain_reward(reward: PredictorReward) -> Callable[[Sequence[str], Sequence[s
     return lambda documents, summaries: list(map(one, documents, summaries))
 
 
+def now() -> float:
+    "The clock, once the GPU has done what it was given."
+    if CUDA:
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def measure(job: Callable[[], Any]) -> tuple[Any, float, float]:
     "The job's result, its seconds, and the process's peak memory meanwhile in GB (the GPU's, if there is one)."
     process, peak, done = psutil.Process(os.getpid()), [0], threading.Event()
@@ -119,14 +126,11 @@ def measure(job: Callable[[], Any]) -> tuple[Any, float, float]:
             peak[0] = max(peak[0], process.memory_info().rss)
 
     if CUDA:
-        torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
     threading.Thread(target=watch, daemon=True).start()
-    started = time.perf_counter()
+    started = now()
     result = job()
-    if CUDA:
-        torch.cuda.synchronize()
-    seconds = time.perf_counter() - started
+    seconds = now() - started
     done.set()
     return result, seconds, (torch.cuda.max_memory_allocated() if CUDA else peak[0]) / 1e9
 

@@ -9,20 +9,23 @@ against its summary. Times are CPU seconds on one thread, the least of alternati
 
 import argparse
 import time
+from collections.abc import Callable
 from importlib.resources import files
+from typing import Any
 
 import bert_score
 import numpy as np
 import torch
 from rouge_score.rouge_scorer import RougeScorer
 
-from selfsum.data.files import read_rows, references_of, standardize
+from selfsum.data.columns import references_of, standardize
+from selfsum.data.files import read_rows
 from selfsum.metrics.bertscore import BertScorer
 from selfsum.metrics.rouge import rouge
 from selfsum.metrics.tokens import split_sentences, stemmer
 
 
-def race(title, rival, ours, theirs, repeats):
+def race(title: str, rival: str, ours: Callable[[], Any], theirs: Callable[[], Any], repeats: int) -> None:
     seconds, values = {ours: [], theirs: []}, {}
     for _ in range(repeats):
         for contender in (ours, theirs):
@@ -36,22 +39,22 @@ def race(title, rival, ours, theirs, repeats):
     )
 
 
-def race_rouge(summaries, references):
+def race_rouge(summaries: list[str], references: list[str]) -> None:
     variants = ["rouge1", "rouge2", "rougeL"]
     scorer = RougeScorer(variants, use_stemmer=True)
 
-    def ours():
+    def ours() -> list[list[float]]:
         stemmer.cache_clear()  # no stems are carried over from the last repeat
         return list(rouge(summaries, [[text] for text in references], variants).values())
 
-    def theirs():
+    def theirs() -> list[list[float]]:
         scores = list(map(scorer.score, references, summaries))
         return [[row[variant].fmeasure for row in scores] for variant in variants]
 
     race(f"ROUGE-1/2/L, {len(summaries)} rows", "rouge-score", ours, theirs, repeats=3)
 
 
-def race_bertscore(summaries, references):
+def race_bertscore(summaries: list[str], references: list[str]) -> None:
     own = BertScorer(corpus=references)
     options = {"idf": True, "idf_sents": references, "rescale_with_baseline": True, "lang": "en", "nthreads": 0}
     other = bert_score.BERTScorer("bert-base-uncased", num_layers=8, **options)
@@ -64,7 +67,7 @@ def race_bertscore(summaries, references):
     )
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", nargs="?", default=files("selfsum") / "data/sample/train.jsonl")
     parser.add_argument("--rows", type=int, default=500, help="rows for ROUGE")

@@ -1,18 +1,18 @@
-"""selfsum against TRL's GRPO on the letter-T task: the same model, prompts, lengths, batch, KL weight and reward.
+"""selfsum against TRL's GRPO on the letter-T task: the same model, prompts, lengths, batch and reward.
 
     pip install trl
     python benchmarks/trl.py [--random-weights]
 
-selfsum gets the reward word by word, and TRL its sum. Each tries the same learning rates. One evaluator samples both on
-held-out prompts, for the share of T-words and the exact KL from the starting model.
+selfsum gets the reward word by word, and TRL its sum. Each tries the same learning rates and KL weights. One
+evaluator samples both on held-out prompts, for the share of T-words and the exact KL from the starting model.
 """
 
 import argparse
 import string
 import sys
-import time
 from collections import defaultdict
 from importlib import import_module
+from itertools import product, starmap
 from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
@@ -21,11 +21,11 @@ from typing import Any, NamedTuple
 import datasets
 import torch
 import transformers
+from common import CUDA, MACHINE, now
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from selfsum.data.corpus import load_corpus
 from selfsum.models.kinds import load_summarizer
-from selfsum.models.loading import default_device
 from selfsum.reward.letter import letter_t_reward, t_share
 from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Policy
@@ -33,11 +33,18 @@ from selfsum.rl.reinforce import distance
 
 sys.path = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]  # this file would hide TRL
 trl = import_module("trl")
-CUDA = default_device().type == "cuda"
+
+
+class Trial(NamedTuple):
+    rate: float
+    beta: float
+
+    def __str__(self) -> str:
+        return f"rate {self.rate:<7g} β {self.beta:<4g}"
 
 
 class Point(NamedTuple):
-    rate: float
+    trial: Trial
     samples: int
     share: float
     kl: float
@@ -47,15 +54,14 @@ def parse() -> argparse.Namespace:
     flags = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     flags.add_argument("--model", default="distilbert/distilgpt2")
     flags.add_argument("--random-weights", action="store_true", help="download nothing; only the speeds mean anything")
-    flags.add_argument("--rates", type=float, nargs="+", default=[2e-5, 1e-4])
+    flags.add_argument("--rates", type=float, nargs="+", default=[5e-5, 1e-4])
+    flags.add_argument("--betas", type=float, nargs="+", default=[0.1, 0.5], help="weights of the KL")
     flags.add_argument("--updates", type=int, default=24, help="TRL's; selfsum gets a third")
-    flags.add_argument("--every", type=int, default=4, help="updates between measurements")
+    flags.add_argument("--every", type=int, default=2, help="updates between measurements")
     flags.add_argument("--prompts", type=int, default=2, help="in an update")
     flags.add_argument("--samples", type=int, default=4, help="of each prompt")
     flags.add_argument("--prompt-tokens", type=int, default=8)
     flags.add_argument("--new-tokens", type=int, default=16)
-    flags.add_argument("--beta", type=float, default=0.1)
-    flags.add_argument("--without-trl", action="store_true", help="only print selfsum's points")
     return flags.parse_args()
 
 
@@ -68,23 +74,22 @@ def save_random_gpt(folder: str) -> None:
     transformers.GPT2LMHeadModel(config).save_pretrained(folder)
 
 
-def now() -> float:
-    if CUDA:
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
 class Race:
     def __init__(self, name: str, arguments: argparse.Namespace) -> None:
         self.name, self.arguments, self.corpus = name, arguments, load_corpus("sample")
         self.batch = arguments.prompts * arguments.samples
-        self.judge = self.policy(self.settings(0, samples=1))
+        self.judge = self.policy(self.settings(Trial(0, 0), samples=1))
         self.points: dict[str, list[Point]] = defaultdict(list)
         self.seconds: dict[str, list[float]] = defaultdict(list)
 
-    def settings(self, rate: float, **changes: Any) -> RLSettings:
+    def settings(self, trial: Trial, **changes: Any) -> RLSettings:
         given = self.arguments
-        values = {"learning_rate": rate, "beta": given.beta, "batch_size": given.prompts, "samples": given.samples}
+        values = {
+            "learning_rate": trial.rate,
+            "beta": trial.beta,
+            "batch_size": given.prompts,
+            "samples": given.samples,
+        }
         values |= {
             "eos_ban": given.new_tokens,
             "lora_rank": 0,
@@ -99,26 +104,24 @@ class Race:
         return Policy(load_summarizer(self.name, prompt="", **lengths), settings)
 
     @torch.no_grad()
-    def measure(self, side: str, model: Any, rate: float, updates: int) -> None:
+    def measure(self, side: str, model: Any, trial: Trial, updates: int) -> None:
         self.judge.model.load_state_dict(model.state_dict())
         with torch.random.fork_rng():
             torch.manual_seed(0)
             rollout = self.judge.sample([*self.corpus.validation["document"], *self.corpus.test["document"]])
         share = fmean(t_share(episode.summary) for episode in rollout.episodes)
-        point = Point(rate, updates * self.batch, share, float(distance(*self.judge.log_probs(rollout)).mean()))
+        point = Point(trial, updates * self.batch, share, float(distance(*self.judge.log_probs(rollout)).mean()))
         self.points[side].append(point)
-        print(
-            f"{side:<8} rate {rate:<7g} samples {point.samples:>5}  T-share {share:.3f}  KL {point.kl:.2f}", flush=True
-        )
+        print(f"{side:<8} {trial} samples {point.samples:>5}  T-share {share:.3f}  KL {point.kl:.2f}", flush=True)
 
-    def run_selfsum(self, rate: float) -> None:
-        trainer = Trainer(self.policy(settings := self.settings(rate)), letter_t_reward, settings)
+    def run_selfsum(self, trial: Trial) -> None:
+        trainer = Trainer(self.policy(settings := self.settings(trial)), letter_t_reward, settings)
         for update in range(1, self.arguments.updates // 3 + 1):
             self.seconds["selfsum"].append(trainer.step(self.corpus.train["document"])["seconds"])
             if update % self.arguments.every == 0:
-                self.measure("selfsum", trainer.policy.model, rate, update)
+                self.measure("selfsum", trainer.policy.model, trial, update)
 
-    def run_trl(self, rate: float, folder: str) -> None:
+    def run_trl(self, trial: Trial, folder: str) -> None:
         race, given, summarizer = self, self.arguments, self.judge.summarizer
 
         class Watch(transformers.TrainerCallback):
@@ -128,7 +131,7 @@ class Race:
             def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
                 race.seconds["TRL"].append(now() - self.started)
                 if state.global_step % given.every == 0:
-                    race.measure("TRL", model, rate, state.global_step)
+                    race.measure("TRL", model, trial, state.global_step)
 
         def summed(prompts: list[str], completions: list[str], **_: Any) -> list[float]:
             return [rewards.total for rewards in letter_t_reward(prompts, completions)]
@@ -137,9 +140,9 @@ class Race:
         config = trl.GRPOConfig(
             folder,
             max_steps=given.updates,
-            learning_rate=rate,
+            learning_rate=trial.rate,
             lr_scheduler_type="constant",
-            beta=given.beta,
+            beta=trial.beta,
             per_device_train_batch_size=self.batch,
             num_generations=given.samples,
             max_completion_length=given.new_tokens,
@@ -161,11 +164,8 @@ class Race:
     def conclude(self) -> None:
         ours, theirs = (self.batch / median(self.seconds[side]) for side in ("selfsum", "TRL"))
         print(f"Samples a second: selfsum {ours:.2f}, TRL {theirs:.2f}, {ours / theirs:.2f}×")
-        for rate in self.arguments.rates:
-            goal = [point for point in self.points["TRL"] if point.rate == rate][-1]
-            print(
-                f"Samples to reach T-share {goal.share:.3f} at KL {goal.kl:.2f} or less, where TRL ended at {rate:g}:"
-            )
+        for goal in {point.trial: point for point in self.points["TRL"]}.values():  # each trial's last
+            print(f"TRL ended {goal.trial} with T-share {goal.share:.3f} at KL {goal.kl:.2f}. Samples to match both:")
             for side in ("TRL", "selfsum"):
                 level = [
                     point.samples for point in self.points[side] if point.share >= goal.share and point.kl <= goal.kl
@@ -175,19 +175,16 @@ class Race:
 
 def main() -> None:
     arguments = parse()
-    machine = torch.cuda.get_device_name() if CUDA else f"CPU, {torch.get_num_threads()} threads"
     with TemporaryDirectory() as folder:
         if arguments.random_weights:
             save_random_gpt(folder)
         race = Race(folder if arguments.random_weights else arguments.model, arguments)
-        print(f"{'Random GPT-2' if arguments.random_weights else arguments.model}; TRL {trl.__version__}; {machine}")
-        race.measure("start", race.judge.reference, 0, 0)
-        for rate in arguments.rates:
-            race.run_selfsum(rate)
-            if not arguments.without_trl:
-                race.run_trl(rate, f"{folder}/trl")
-    if not arguments.without_trl:
-        race.conclude()
+        print(f"{'Random GPT-2' if arguments.random_weights else arguments.model}; TRL {trl.__version__}; {MACHINE}")
+        race.measure("start", race.judge.reference, Trial(0, 0), 0)
+        for trial in starmap(Trial, product(arguments.rates, arguments.betas)):
+            race.run_selfsum(trial)
+            race.run_trl(trial, f"{folder}/trl")
+    race.conclude()
 
 
 if __name__ == "__main__":
