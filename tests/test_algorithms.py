@@ -13,6 +13,7 @@ from selfsum.data.export import write_rows
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.predictor import Predictor, PredictorSettings
 from selfsum.pipeline.configs import plan_finetuning, plan_training
+from selfsum.pipeline.rewards import RewardChoice, build_reward
 from selfsum.reward.credit import Credit
 from selfsum.reward.mix import fit_mix
 from selfsum.reward.reference import BertScoreReward
@@ -155,6 +156,25 @@ def test_a_users_function_is_a_reward_from_python_or_from_a_file(tiny, tmp_path)
     for name, message in [(f"{tmp_path}/mine.py:long", "no function named 'long'"), ("gone.py:f", "gone.py")]:
         with pytest.raises(SelfsumError, match=message):
             selfsum.train("sample", reward=name, **tiny)
+
+
+def test_a_users_file_runs_once(tiny, tmp_path, capsys):
+    (tmp_path / "mine.py").write_text('print("loading my model")\n' + OWN)
+    selfsum.train("sample", reward=f"{tmp_path}/mine.py:brief", **tiny)
+    assert capsys.readouterr().out.count("loading my model") == 1
+
+
+def test_all_terms_share_one_predictor_and_earn_what_they_would_alone(t5):
+    def built(reward, **settings):
+        return build_reward(RewardChoice(reward=reward, predictor=t5, **settings), {})
+
+    credit = built("predictor + 2*score", credit="attention")
+    by_token, whole = credit.reward.rewards
+    assert credit.predictor is by_token.predictor is whole.args[0]
+    together, first, second = (
+        earn(reward, [DOCUMENT], [REFERENCE])[0].total for reward in (credit, built("predictor"), built("score"))
+    )
+    assert together == pytest.approx(first + 2 * second, abs=1e-5) and first and second
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Chapters under papermill, on tiny models."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import nbformat
@@ -51,3 +52,12 @@ def test_reproduce_goes_on_after_a_failure_and_does_without_references(rows, tmp
     reproduce.main(str(data))
     assert started == ["01", "03", "06", "06", "07", "08", "10", "11"]
     assert reproduce.parameters(reproduce.CHAPTERS[8], "cnndm", "thesis") == {"dataset": "cnndm", "preset": "paper"}
+
+
+def test_no_notebook_switches_gradients_off_for_good():
+    "Notebooks may share a kernel, so such a switch belongs in a `with` block or a decorator."
+    notebooks = list((ROOT / "nbs").rglob("*.ipynb"))
+    lasting = re.compile(r"^\s*[\w.]*\b(set_grad_enabled|no_grad|inference_mode)\(", re.MULTILINE)
+    assert notebooks and lasting.search("x = 1\ntorch.set_grad_enabled(False)")
+    for path in notebooks:
+        assert not any(lasting.search(cell.source) for cell in nbformat.read(path, 4).cells), path

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from selfsum import SelfsumError
+from selfsum.data.columns import standardize
 from selfsum.data.corpus import load_corpus
 from selfsum.data.export import write_rows
-from selfsum.data.files import FileSettings, read_rows, standardize
+from selfsum.data.files import FileSettings, read_rows
 
 CLEAN = [
     {"id": "007", "document": 'Café "Orm",\nshut; again', "summary": "NA"},

@@ -73,7 +73,7 @@ def gradient(policy, rollouts, rewards, beta=0.3, **values):
     optimizer, seen = torch.optim.SGD(policy.model.parameters(), lr=0), []
     optimizer.register_step_pre_hook(lambda *_: seen.extend(w.grad.flatten() for w in policy.model.parameters()))
     chosen = ReinforceSettings(**values)
-    loss = reinforce_loss(less_distance(rewards, policy, rollouts, beta, chosen), chosen)
+    loss = reinforce_loss(batch_returns(less_distance(rewards, policy, rollouts, beta, chosen), chosen), chosen)
     logged = gradient_step(policy, optimizer, Accelerator(), rollouts, loss, beta, chosen)
     return torch.cat(seen) if seen else None, logged
 

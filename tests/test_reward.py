@@ -10,6 +10,7 @@ import transformers
 from selfsum import PredictorReward, SelfsumError
 from selfsum.models.predictor import Pair
 from selfsum.reward.idf import IDF
+from selfsum.reward.predictor import loss_changes
 
 DOCUMENT = "The council closed the old bridge on Monday, and buses now take the long road past the school."
 SUMMARY = "Council closes Orm bridge to buses"
@@ -233,3 +234,16 @@ def test_on_cuda_the_default_is_bf16(bart, estimator):
     reward = PredictorReward(bart, estimator=estimator)
     assert reward.predictor.model.device.type == "cuda" and reward.settings.bf16 == torch.cuda.is_bf16_supported(False)
     assert values(reward([DOCUMENT], [SUMMARY])[0]).isfinite().all()
+
+
+def test_text_without_spaces_is_masked_in_parts(bart):
+    reward = PredictorReward(bart, estimator="exact", word_burst_length=1)
+    masks, _ = loss_changes(reward.predictor, reward.masker, DOCUMENT, "渡轮搁浅 ferry", reward.settings)
+    assert len(masks) == 5 and (masks.sum(0) == 1).all()
+
+
+def test_a_changed_prompt_takes_effect_and_leaves_the_original_alone(t5):
+    reward = PredictorReward(t5)
+    before, changed = reward([DOCUMENT], [SUMMARY]), reward.using(predictor_prompt="Go on: ")([DOCUMENT], [SUMMARY])
+    assert changed == PredictorReward(t5, predictor_prompt="Go on: ")([DOCUMENT], [SUMMARY]) != before
+    assert reward([DOCUMENT], [SUMMARY]) == before

@@ -140,7 +140,11 @@ def test_the_thesis_chain(dataset, positions, bart, rows, tmp_path, monkeypatch,
     monkeypatch.setenv("SELFSUM_DATA_DIR", str(tmp_path / "data"))
     brief = dict(updates=2, batch_size=2, max_new_tokens=6)
     settings = brief | dict(
-        preset="thesis", judge=None, test_documents=0, finetune=brief | {"model": bart, "warmup_updates": 0}
+        preset="thesis",
+        judge=None,
+        validation_metrics="chrf",
+        test_documents=0,
+        finetune=brief | {"model": bart, "warmup_updates": 0},
     )
     run = selfsum.train(dataset, **settings)
     said = capsys.readouterr().err

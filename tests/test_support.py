@@ -8,7 +8,8 @@ import torch
 
 from selfsum.cli.main import main
 from selfsum.data.export import write_rows
-from selfsum.metrics.correlation import correlation, judged_rows, pooled_auc
+from selfsum.data.judged import judged_rows
+from selfsum.metrics.correlation import correlation, pooled_auc
 from selfsum.reward.support import Support
 
 DOCUMENT = "The council closed the old bridge on Monday."

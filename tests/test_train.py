@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 import selfsum
 from selfsum import SelfsumError
+from selfsum.data.corpus import load_corpus
 from selfsum.data.export import write_rows
 from selfsum.pipeline.configs import plan_training
 from selfsum.pipeline.report import Report
@@ -144,6 +145,25 @@ def test_a_runs_own_config_repeats_it(trained, tmp_path):
     assert same_weights(
         selfsum.train(config=trained.folder / "config.json", out=tmp_path / "again").model, trained.model
     )
+
+
+def test_a_finished_run_without_a_comparison_is_not_saved_again(tiny, capsys):
+    weights = selfsum.train("sample", **tiny | {"test_documents": 0}).model / "model.safetensors"
+    written = weights.stat().st_mtime_ns
+    selfsum.train("sample", **tiny | {"test_documents": 0})
+    assert "done already" in capsys.readouterr().err and weights.stat().st_mtime_ns == written
+
+
+def test_validation_logs_the_metrics_asked_for_that_the_data_allows(tiny, rows, tmp_path):
+    write_rows([{"text": row["document"]} for row in rows], tmp_path / "bare.csv")
+    settings = tiny | {"validation_metrics": "chrf, stats", "test_documents": 0}
+    full, bare = (selfsum.train(dataset, **settings) for dataset in ("sample", tmp_path / "bare.csv"))
+    summaries = [row["summary"] for row in full.lines("samples") if row["update"] == 2]
+    references = load_corpus("sample").validation["references"][:3]
+    assert full.lines("metrics")[-1]["chrf"] == selfsum.evaluate(summaries, references, metrics="chrf")["chrf"]
+    assert "coverage" in bare.lines("metrics")[-1] and "chrf" not in bare.lines("metrics")[-1]
+    with pytest.raises(SelfsumError, match="Did you mean 'bertscore'"):
+        selfsum.train("sample", validation_metrics="bertscor")
 
 
 def test_an_existing_run_is_kept_from_harm(trained, tmp_path, capsys):

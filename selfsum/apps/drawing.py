@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['begin', 'passage', 'heading', 'problem']
 
-# %% ../../nbs/lib/apps/drawing.ipynb #d4c73cbb
+# %% ../../nbs/lib/apps/drawing.ipynb #307dda3f
 import streamlit as st
 
-from ..reward.colours import as_html
+from ..display import as_html
 
 # %% ../../nbs/lib/apps/drawing.ipynb #2e193aa7
 _STYLE = """

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load', 'page']
 
-# %% ../../nbs/lib/apps/explore.ipynb #5b91c1b3
+# %% ../../nbs/lib/apps/explore.ipynb #0289bbf7
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import Field, dataclass, fields, replace
@@ -24,7 +24,14 @@ from ..errors import SelfsumError, say
 from ..models.loading import DEFAULT_MODEL, memory_advice
 from ..reward.colours import coloured
 from ..reward.idf import IDF
-from ..reward.predictor import PredictorReward, RewardSettings, loss_changes, reduce_changes, summary_scores
+from selfsum.reward.predictor import (
+    PredictorReward,
+    RewardSettings,
+    confusions,
+    loss_changes,
+    reduce_changes,
+    summary_scores,
+)
 from ..reward.spans import Rewards, Span
 
 # %% ../../nbs/lib/apps/explore.ipynb #61951c6d
@@ -46,15 +53,9 @@ def load(options: str) -> tuple[PredictorReward, list[Row]]:
         idf = IDF.fit(documents)
     return PredictorReward(predictor, idf, **start.part(RewardSettings)), head(corpus.validation, _EXAMPLES)
 
-# %% ../../nbs/lib/apps/explore.ipynb #3cc8e14c
+# %% ../../nbs/lib/apps/explore.ipynb #11810f58
 _AFTERWARDS = {name: getattr(RewardSettings, name) for name in ("loss_reducer", "samples_reducer", "idf_power")}
 _ONE_AT_A_TIME = Lock()  # each visitor has a thread, and all share one tokenizer
-
-
-def _using(base: PredictorReward, settings: RewardSettings) -> PredictorReward:
-    reward = base.using(**settings.part(RewardSettings))
-    reward.predictor.prompt = settings.predictor_prompt or ""
-    return reward
 
 
 @lru_cache(maxsize=16)
@@ -62,7 +63,7 @@ def _passes(
     base: PredictorReward, settings: RewardSettings, document: str, summary: str
 ) -> tuple[float, tuple[Tensor, Tensor] | None]:
     "The summary's score and, for `exact`, the results of `loss_changes`."
-    reward = _using(base, settings)
+    reward = base.using(**settings.part(RewardSettings))
     (score,) = summary_scores(reward.predictor, [document], [summary])
     if settings.estimator != "exact":
         return score, None
@@ -87,7 +88,7 @@ class _Analysis:
 @lru_cache(maxsize=16)
 def _analyse(base: PredictorReward, settings: RewardSettings, document: str, summary: str) -> _Analysis:
     with _ONE_AT_A_TIME, memory_advice("batch_tokens", "max_document_tokens"):
-        reward = _using(base, settings)
+        reward = base.using(**settings.part(RewardSettings))
         predictor, weights = reward.predictor, reward.weights(document)
         score, masked = _passes(base, replace(settings, **_AFTERWARDS), document, summary)
         if masked:
@@ -158,13 +159,13 @@ def _rewarded(summary: str, tokens: Sequence[Span], words: Sequence[Span]) -> st
         parts.append(f'<span data-reward="{value:+.3f}">{coloured(summary[start:end], own, scale)}</span>')
     return passage(" ".join(parts), "rewarded")
 
-# %% ../../nbs/lib/apps/explore.ipynb #31bd1584
+# %% ../../nbs/lib/apps/explore.ipynb #a5f9b55c
 def _masks(found: _Analysis, settings: RewardSettings, document: str, summary: str) -> None:
     if not found.masked or not found.masked[1].numel():
         st.caption("There are no masks. Only the `exact` estimator uses them.")
         return
     masks, changes = found.masked[0], found.masked[1] * found.weights
-    confusion = changes.mean(1) if settings.loss_reducer == "average" else changes.amax(1)
+    confusion = confusions(changes, settings)
     number = int(confusion.argmax()) + 1
     if len(masks) > 1:
         key = f"mask-{hash((document, summary, replace(settings, **_AFTERWARDS)))}"  # other masks make a new slider

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_run', 'page']
 
-# %% ../../nbs/lib/apps/monitor.ipynb #f36d9823
+# %% ../../nbs/lib/apps/monitor.ipynb #e5dfa642
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,12 +18,13 @@ import streamlit as st
 
 from .drawing import begin, heading, passage, problem
 from ..data.files import Row
+from ..display import as_html
 from ..errors import SelfsumError, first_line
-from ..reward.colours import as_html, coloured
+from ..reward.colours import coloured
 from ..reward.spans import Span
 from ..runs.folder import Run
 
-# %% ../../nbs/lib/apps/monitor.ipynb #84d6c05f
+# %% ../../nbs/lib/apps/monitor.ipynb #1604b990
 _GLOSSARY = {
     "reward": "A summary's total reward, after any guards.",
     "t_share": "The share of words that start with T.",
@@ -37,9 +38,12 @@ _GLOSSARY = {
     "loss": "What the optimizer lowers.",
     "rouge2": "ROUGE-2 against the references.",
     "rougeL": "ROUGE-L against the references.",
+    "rougeLsum": "ROUGE-L against the references, sentence by sentence.",
     "grad_norm": "The gradient's norm, before clipping.",
     "learning_rate": "The optimizer's step size.",
     "raw_reward": "A summary's total reward, before any guards.",
+    "greedy_reward": "The reward of the greedy summaries that the samples must beat.",
+    "explained_variance": "The share of the returns' variance that the learned value predicts.",
     "return": "The mean return of a token.",
     "beta": "The weight of the KL.",
     "truncated": "The share of summaries that were cut at the length cap.",

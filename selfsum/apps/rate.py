@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['page']
 
-# %% ../../nbs/lib/apps/rate.ipynb #e371d04f
+# %% ../../nbs/lib/apps/rate.ipynb #4592f688
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import streamlit as st
 
+from .drawing import begin
 from ..errors import SelfsumError
 from ..human.store import Store
 from ..human.study import MAX_NAME, Page, Question, Study, rater_name
@@ -133,7 +134,7 @@ class _Sheet:
                     st.markdown("**Which is better?** On redundancy, that is the one that repeats itself less.")
                     self.ask(questions, 0)
 
-# %% ../../nbs/lib/apps/rate.ipynb #8824bf5e
+# %% ../../nbs/lib/apps/rate.ipynb #7418c5e6
 def _visit(store: Store) -> None:
     study = store.study
     try:
@@ -150,17 +151,15 @@ def _visit(store: Store) -> None:
 
 
 # The document and the summaries scroll separately, so that they can always be read side by side.
-_STYLE = """<style>
-[data-testid="stHeader"] { display: none }
-[data-testid="stMainBlockContainer"] { padding: 1.5rem 2.5rem 0; max-width: 90rem }
+_STYLE = """
+[data-testid="stMainBlockContainer"] { padding-bottom: 0; max-width: 90rem }
 [class*="st-key-pane-"] { max-height: calc(100vh - 7rem); overflow-y: auto; padding-right: .5rem }
 [class*="st-key-pane-"] > * { flex-shrink: 0 }
 [class*="st-key-answer-"] button { min-height: 2rem; padding: 0 .8rem }
-</style>"""
+"""
 
 
 def page(path: str) -> None:
     "Draw the rating page of the study in the file `path`."
-    st.set_page_config("Rate summaries", layout="wide")
-    st.html(_STYLE)
+    begin("Rate summaries", _STYLE)
     st.fragment(_visit)(Store(path))

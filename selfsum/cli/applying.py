@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['summarize', 'score']
 
-# %% ../../nbs/lib/cli/applying.ipynb #539005c0
+# %% ../../nbs/lib/cli/applying.ipynb #a464a380
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,8 +22,9 @@ from selfsum.cli.options import (
     SummaryColumn,
     gather,
 )
+from ..data.columns import USUAL_NAMES, references_of, standardize
 from ..data.export import check_output, write_rows
-from ..data.files import USUAL_NAMES, FileSettings, Row, read_rows, references_of, standardize
+from ..data.files import FileSettings, Row, read_rows
 
 # %% ../../nbs/lib/cli/applying.ipynb #b1425bd3
 def _read(settings: dict[str, Any], required: tuple[str, ...]) -> tuple[list[Row], list[Row]]:

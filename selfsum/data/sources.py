@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HUB_CORPORA', 'SourceSettings', 'short_name', 'open_splits']
 
-# %% ../../nbs/lib/data/sources.ipynb #7a410392
+# %% ../../nbs/lib/data/sources.ipynb #af896bd3
 import os
 import re
 from collections.abc import Sequence
@@ -14,7 +14,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from .files import SUFFIXES, FileSettings, Row, read_rows, references_of, standardize
+from .columns import references_of, standardize
+from .files import SUFFIXES, FileSettings, Row, read_rows
 from ..errors import SelfsumError, first_line, say
 
 # %% ../../nbs/lib/data/sources.ipynb #46500876

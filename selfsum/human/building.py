@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['REFERENCE', 'StudySettings', 'open_study']
 
-# %% ../../nbs/lib/human/building.ipynb #ee3ced40
+# %% ../../nbs/lib/human/building.ipynb #f3c4f267
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..data.files import SUFFIXES, Row, read_rows, standardize
+from ..data.columns import standardize
+from ..data.files import SUFFIXES, Row, read_rows
 from ..errors import SelfsumError, say
 from .store import Store
 from .study import Item, Study

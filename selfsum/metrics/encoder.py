@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Pieces', 'Encoder', 'like_lengths', 'in_chunks', 'PieceWeights']
 
-# %% ../../nbs/lib/metrics/encoder.ipynb #b25ea125
+# %% ../../nbs/lib/metrics/encoder.ipynb #4ac88eb7
 import inspect
 import math
 from collections import Counter
@@ -16,12 +16,12 @@ import torch
 import transformers
 from torch import Tensor
 from torch.nn.functional import normalize
-from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import SelfsumError, progress, say
 from ..models.loading import load_config, load_model, load_tokenizer, position_limit
+from ..models.tokens import pad
 
-# %% ../../nbs/lib/metrics/encoder.ipynb #8e178543
+# %% ../../nbs/lib/metrics/encoder.ipynb #1cd44031
 class Pieces(NamedTuple):
     "A text's word pieces, with the special tokens around them."
 
@@ -81,10 +81,8 @@ class Encoder:
 
     def padded(self, rows: Sequence[Sequence[int]]) -> dict[str, Tensor]:
         "The model's input for `rows` of ids."
-        tensors = [torch.tensor(row, dtype=torch.long) for row in rows]
-        ids = pad_sequence(tensors, batch_first=True, padding_value=self.tokenizer.pad_token_id or 0)
-        mask = pad_sequence([torch.ones_like(row) for row in tensors], batch_first=True)
-        return {"input_ids": ids.to(self.model.device), "attention_mask": mask.to(self.model.device)}
+        ids, mask = pad(rows, self.tokenizer.pad_token_id or 0, self.model.device)
+        return {"input_ids": ids, "attention_mask": mask.long()}
 
     @torch.no_grad()
     def vectors(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METRICS', 'FAST', 'metric_names', 'Evaluation', 'evaluate_rows', 'EvaluateSettings', 'evaluate']
 
-# %% ../../nbs/lib/metrics/evaluation.ipynb #9d75aaf4
+# %% ../../nbs/lib/metrics/evaluation.ipynb #c949a806
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.files import SUFFIXES, FileSettings, Row, read_rows, standardize
+from ..data.columns import standardize
+from ..data.files import SUFFIXES, FileSettings, Row, read_rows
 from ..errors import SelfsumError, progress, say, unknown
 from .base import MetricSettings, Scores
 

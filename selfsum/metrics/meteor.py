@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['score']
 
-# %% ../../nbs/lib/metrics/meteor.ipynb #238dafa8
+# %% ../../nbs/lib/metrics/meteor.ipynb #04d8cff2
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +16,8 @@ import numpy as np
 import regex
 
 from .base import DEFAULTS, Array, MetricSettings, Scores
-from .tokens import FUNCTION_WORDS, UNSPACED, stemmer
+from .tokens import FUNCTION_WORDS, stemmer
+from ..text import UNSPACED
 
 # %% ../../nbs/lib/metrics/meteor.ipynb #4f03d38d
 _TOKEN = regex.compile(rf"\d+(?:[.,]\d+)+|{UNSPACED}|'s\b|(?<=\w)'\w+|[\w--{UNSPACED}]+|\S", regex.VERSION1)

@@ -15,7 +15,7 @@ from transformers import ExponentialDecayLengthPenalty, LogitsProcessorList, NoR
 from .decoders import Decoder
 from .summarizer import Decoding
 
-# %% ../../nbs/lib/models/beams.ipynb #812bb35f
+# %% ../../nbs/lib/models/beams.ipynb #ce78417b
 def _processors(settings: Decoding, end: int) -> LogitsProcessorList:
     processors = LogitsProcessorList()
     if settings.no_repeat_ngram_size:
@@ -28,14 +28,15 @@ def _processors(settings: Decoding, end: int) -> LogitsProcessorList:
 
 def beam_search(
     decoder: Decoder,
-    prefixes: Sequence[Sequence[int]],  # what to feed first, for each of the decoder's rows
+    count: int,  # of the decoder's rows
+    prefix: Sequence[int],  # what to feed them first
     end: int,
     barred: Sequence[int],  # tokens that are never written
     settings: Decoding,
 ) -> list[list[int]]:
     "The best sequence for each row, with the `end` token if it ended before the cap."
     k, device, processors = settings.num_beams, decoder.model.device, _processors(settings, end)
-    ids = torch.tensor(prefixes, device=device)
+    ids = torch.tensor([prefix] * count, device=device)
     written, scores, owners = ids[:, :0], torch.zeros(len(ids), device=device), list(range(len(ids)))
     finished: list[list[tuple[float, list[int]]]] = [[] for _ in owners]
     for length in range(1, settings.max_new_tokens + 1):

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['CausalSummarizer', 'PointerSummarizer', 'load_summarizer']
 
-# %% ../../nbs/lib/models/kinds.ipynb #1d5acf84
+# %% ../../nbs/lib/models/kinds.ipynb #a84c29fc
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from .summarizer import Summarizer
 from .tokens import Tokens, chat_frame, pad, tokenize
 from .vocabulary import Extended
 
-# %% ../../nbs/lib/models/kinds.ipynb #68c0928c
+# %% ../../nbs/lib/models/kinds.ipynb #4b5e83fc
 class _Searching(Summarizer):
     "A summarizer that decodes with our own beam search."
 
@@ -30,7 +31,7 @@ class _Searching(Summarizer):
     def generate(self, documents: Sequence[str]) -> list[list[int]]:
         with self.settings.autocast():
             decoder = self.decoder(*self.inputs(documents))
-            return beam_search(decoder, [self.prefix] * len(documents), self.end, self.invisible, self.settings)
+            return beam_search(decoder, len(documents), self.prefix, self.end, self.invisible, self.settings)
 
 # %% ../../nbs/lib/models/kinds.ipynb #0dce2558
 class CausalSummarizer(_Searching):
@@ -56,12 +57,15 @@ class CausalSummarizer(_Searching):
         ids, mask = pad([self.read(document).ids[::-1] for document in documents], self.padding, self.model.device)
         return ids.flip(1), mask.flip(1)
 
-# %% ../../nbs/lib/models/kinds.ipynb #c1773fb6
+# %% ../../nbs/lib/models/kinds.ipynb #b40d669b
+_extended = lru_cache(256)(Extended)  # a batch asks for each document's several times
+
+
 class PointerSummarizer(_Searching):
     decoder_kind = PointerDecoder
 
     def _words(self, document: str) -> Extended:
-        return Extended(self.tokenizer, document, self.settings.max_document_tokens)
+        return _extended(self.tokenizer, document, self.settings.max_document_tokens)
 
     @property
     def last_token(self) -> int | None:

@@ -53,7 +53,7 @@ def token_batches(pairs: Sequence[Pair], budget: int) -> Iterator[list[int]]:
     if batch:
         yield batch
 
-# %% ../../nbs/lib/models/predictor.ipynb #f53bf5ea
+# %% ../../nbs/lib/models/predictor.ipynb #968bc60a
 HIDDEN = -1e9  # added to an attention logit to hide a token; finite, so that a gradient through it is too
 
 
@@ -62,8 +62,7 @@ class Predictor:
 
     def __init__(self, name: str | Path, settings: PredictorSettings) -> None:
         self.name, self.settings = str(name), settings
-        stored = stored_settings(name, "predictor")["prompt"]
-        self.prompt: str = stored if settings.predictor_prompt is None else settings.predictor_prompt
+        self._own_prompt: str = stored_settings(name, "predictor")["prompt"]
         self.model, self.tokenizer = load_writer(name, pointer=False).requires_grad_(False), load_tokenizer(name)
         self.has_encoder = self.model.config.is_encoder_decoder
         if (rows := self.model.get_input_embeddings().num_embeddings) < len(self.tokenizer):
@@ -80,6 +79,10 @@ class Predictor:
             mine = self._logits(self._states(self._probe))
         if mine.shape != logits.shape or not torch.allclose(mine, logits, atol=1e-3, rtol=1e-3):
             self._head = None
+
+    @property
+    def prompt(self) -> str:
+        return self._own_prompt if self.settings.predictor_prompt is None else self.settings.predictor_prompt
 
     def room(self) -> tuple[int, int]:
         "How many tokens fit in a source and in a target."

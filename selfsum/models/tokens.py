@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['Tokens', 'tokenize', 'decoder_prefix', 'word_indices', 'pad', 'detokenize', 'ChatFrame', 'chat_frame']
 
-# %% ../../nbs/lib/models/tokens.ipynb #1aa443ba
+# %% ../../nbs/lib/models/tokens.ipynb #9dfb3132
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..text import split_words
+from ..text import Word, split_words
 
-# %% ../../nbs/lib/models/tokens.ipynb #d45d6272
+# %% ../../nbs/lib/models/tokens.ipynb #166ab2bd
 class Tokens(NamedTuple):
     head: list[int]
     body: list[int]
@@ -67,9 +67,11 @@ def decoder_prefix(model: Any, tokenizer: Any) -> list[int]:
     return [model.generation_config.decoder_start_token_id, *_frame(tokenizer)[0]]
 
 
-def word_indices(text: str, spans: Sequence[tuple[int, int]]) -> list[int]:
+def word_indices(
+    text: str, spans: Sequence[tuple[int, int]], split: Callable[[str], list[Word]] = split_words
+) -> list[int]:
     "For each token, the index of its word in `text`. A token of whitespace goes with the next word."
-    ends = [word.end for word in split_words(text)]
+    ends = [word.end for word in split(text)]
     return [min(bisect_right(ends, start), len(ends) - 1) for start, _ in spans]
 
 

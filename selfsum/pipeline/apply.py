@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['summarize', 'score_rows']
 
-# %% ../../nbs/lib/pipeline/apply.ipynb #2daf4819
+# %% ../../nbs/lib/pipeline/apply.ipynb #a8a2dec9
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike, fspath
 from typing import Any, overload
 
+from ..data.columns import as_text
 from ..data.corpus import report_cut
-from ..data.files import Row, as_text
+from ..data.files import Row
 from ..errors import SelfsumError, progress, say
 from ..models.kinds import load_summarizer
 from ..models.loading import DEFAULT_MODEL

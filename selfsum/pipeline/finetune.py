@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['finetune']
 
-# %% ../../nbs/lib/pipeline/finetune.ipynb #4a76baf6
+# %% ../../nbs/lib/pipeline/finetune.ipynb #0d82c807
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,15 +17,14 @@ from ..data.files import Row
 from ..errors import SelfsumError, say
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
-from ..models.loading import default_device
-from .configs import FinetuneConfig, plan_finetuning
+from .configs import FinetuneConfig, announce, plan_finetuning
 from ..reward.idf import IDF
 from ..runs.folder import Run
 from ..runs.ranks import processes
 from ..settings import given
 from ..sft.trainer import supervise
 
-# %% ../../nbs/lib/pipeline/finetune.ipynb #1bacc5ec
+# %% ../../nbs/lib/pipeline/finetune.ipynb #b8ff2645
 def _own_summaries(rows: list[Row], config: FinetuneConfig, run: Run) -> list[Row]:
     "`rows` with the summaries of `config.summaries_from` as their references."
     path = run.folder / "own_summaries.json"
@@ -52,7 +51,14 @@ def _pairs(corpus: Corpus, config: FinetuneConfig, run: Run) -> tuple[list[Row],
     train, validation = labelled(train, "train", remedy), labelled(validation, "validation", remedy)
     return list(train), head(validation, config.validation_documents)
 
-# %% ../../nbs/lib/pipeline/finetune.ipynb #fe50092e
+
+def _finetune(config: FinetuneConfig, corpus: Corpus, run: Run) -> None:
+    train, validation = _pairs(corpus, config, run)
+    if config.role == "predictor":  # on the documents that RL will use
+        IDF.fit(corpus.part("second_half" if config.train_part == "first_half" else "all")["document"]).save(run.folder)
+    supervise(config.model, train, validation, config, run)
+
+# %% ../../nbs/lib/pipeline/finetune.ipynb #d8c299be
 def finetune(
     dataset: str | Path | None = None,  # xsum, cnndm, sample, a Hub id, a file or a folder
     role: str | None = None,  # summarizer (document to summary) or predictor (summary to document)
@@ -63,7 +69,7 @@ def finetune(
 ) -> Run:
     "Train on pairs of document and summary. The same call again resumes the run."
     plan, run, reason = plan_finetuning(given(dataset=dataset, role=role, out=out, config=config) | settings)
-    say(f"Preset {plan.preset}, {reason}. Device {default_device()}. Run folder {run.folder}.")
+    announce(plan, run, reason)
     if processes() > 1:
         raise SelfsumError("Supervised training runs in one process. Start it without a launcher.")
     run.keep_apart(plan.model)
@@ -71,11 +77,7 @@ def finetune(
     if plan.prompt is None:
         plan = replace(plan, prompt=stored_settings(plan.model, plan.role)["prompt"])
     with run.claim(plan.role, asdict(plan), corpus.fingerprint()):
-        train, validation = _pairs(corpus, plan, run)
-        if plan.role == "predictor":  # on the documents that RL will use
-            IDF.fit(corpus.part("second_half" if plan.train_part == "first_half" else "all")["document"]).save(
-                run.folder
-            )
-        supervise(plan.model, train, validation, plan, run)
+        if not run.finished:
+            _finetune(plan, corpus, run)
     say(f"The model is in {run.model}.")
     return run

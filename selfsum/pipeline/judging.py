@@ -5,9 +5,7 @@
 # %% auto #0
 __all__ = ['Measures']
 
-# %% ../../nbs/lib/pipeline/judging.ipynb #3bb297d2
-import hashlib
-import json
+# %% ../../nbs/lib/pipeline/judging.ipynb #3e966793
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,14 +14,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..data.export import write_text
 from ..data.files import Row
 from ..errors import progress
 from ..metrics.evaluation import evaluate
 from ..reward.predictor import PredictorReward, summary_scores
 from ..reward.support import Support, overlap, smoothed
+from ..runs.cache import kept
 
-# %% ../../nbs/lib/pipeline/judging.ipynb #1dd7700f
+# %% ../../nbs/lib/pipeline/judging.ipynb #77451842
 @dataclass
 class Measures:
     "Models load when a value is first missing from `folder`."
@@ -44,10 +42,7 @@ class Measures:
 
     def _kept(self, recipe: Any, rows: Sequence[Row], measure: Callable[[list[str], list[str]], Any]) -> list[Any]:
         texts = [row["document"] for row in rows], [row["summary"] for row in rows]
-        path = self.folder / f"{hashlib.sha256(json.dumps([recipe, texts]).encode()).hexdigest()[:16]}.json"
-        if not path.exists():
-            write_text(path, json.dumps(measure(*texts)))
-        return list(json.loads(path.read_bytes()))
+        return list(kept(self.folder, [recipe, texts], lambda: measure(*texts)))
 
     def _by_document(self, recipe: list[Any], rows: Sequence[Row], measure: Callable[..., Any]) -> Iterator[Any]:
         for own in progress([list(own) for _, own in groupby(rows, lambda row: row["doc_id"])], recipe[0]):

@@ -21,7 +21,7 @@ from ..reward.mix import terms
 from ..runs.folder import Run, default_folder
 from ..settings import convert
 
-# %% ../../nbs/lib/pipeline/presets.ipynb #0129584f
+# %% ../../nbs/lib/pipeline/presets.ipynb #dcffb11b
 Preset = Literal["quick", "thesis", "thesis-large", "paper"]
 
 _THESIS_LENGTHS = {
@@ -65,6 +65,7 @@ _THESIS_RL = {
     "loss_reducer": "average",
     "samples_reducer": "min",
     "idf_power": 1.0,
+    "validation_metrics": "bertscore",
     "test_documents": 2000,
 }
 _TABLE_6_1 = {

@@ -6,9 +6,7 @@
 __all__ = ['TABLES', 'SLOW', 'LIGHT_MODELS', 'System', 'before_and_after', 'named_systems', 'summaries_of', 'lead_sentences',
            'match_length', 'controlled', 'score_systems']
 
-# %% ../../nbs/07_summeval.ipynb #133fc421
-import hashlib
-import json
+# %% ../../nbs/07_summeval.ipynb #02e2e727
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,6 +27,7 @@ from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
 from ..models.loading import load_tokenizer, locate
 from ..models.pointer import POINTER
+from ..runs.cache import digest
 from ..runs.folder import Run
 
 # %% ../../nbs/07_summeval.ipynb #22caa7c6
@@ -60,16 +59,14 @@ def named_systems(given: str | Sequence[str] | Mapping[str, Any]) -> dict[str, S
         systems[str(name)] = System(str(model), settings)
     return systems
 
-# %% ../../nbs/07_summeval.ipynb #f0140097
+# %% ../../nbs/07_summeval.ipynb #bd120a54
 def summaries_of(system: System, rows: Sequence[Row], folder: Path, quiet: bool = False) -> list[str]:
     "The system's summary of each row's document, from the cache in `folder` if it is there."
     source = Path(locate(system.model))
     files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(source.glob("*"))]
-    recipe = json.dumps(
-        [__version__, system.model, files, dict(system.settings), list(rows)], sort_keys=True, default=str
-    )
+    recipe = [__version__, system.model, files, dict(system.settings), list(rows)]
     label = re.sub(r"\W+", "-", Path(system.model).name)
-    path = folder / f"{label}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}.jsonl"
+    path = folder / f"{label}-{digest(recipe)}.jsonl"
     if not path.exists():
         summarizer, documents = load_summarizer(system.model, **system.settings), [row["document"] for row in rows]
         if not quiet:

@@ -5,26 +5,31 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/lib/pipeline/train.ipynb #3be4a431
+# %% ../../nbs/lib/pipeline/train.ipynb #ee74087a
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from ..data.corpus import Corpus, head, labelled, load_corpus, report_cut
+from ..data.files import Row
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
+from ..metrics.base import DEFAULTS
+from ..metrics.evaluation import METRICS, evaluate_rows, metric_names
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
-from ..models.loading import default_device, load_config, memory_advice
+from ..models.loading import load_config, memory_advice
 from ..models.summarizer import SummarizerSettings
-from .comparison import compare, further_measures, read_comparison
-from .configs import TrainConfig, plan_training
+from .comparison import compare, further_measures
+from .configs import TrainConfig, announce, plan_training
 from .finetune import finetune
 from .presets import stage_presets
 from .report import Report
-from .rewards import build_reward, reward_source
+from .rewards import build_reward, own_rewards, reward_source
 from ..reward.idf import IDF
 from ..reward.spans import Reward, reads_references
 from ..rl.loop import Trainer, fit
@@ -34,7 +39,7 @@ from ..runs.folder import Run, default_folder
 from ..runs.ranks import from_first, processes, rank
 from ..settings import given
 
-# %% ../../nbs/lib/pipeline/train.ipynb #5d312155
+# %% ../../nbs/lib/pipeline/train.ipynb #792d5d7f
 def _ensure_supervised(config: TrainConfig, has_references: bool) -> None:
     needed = {"summarizer": config.model} | ({"predictor": config.predictor} if config.needs_predictor else {})
     for role, name in needed.items():
@@ -66,12 +71,22 @@ def _with_prompts(config: TrainConfig) -> TrainConfig:
     return config
 
 
-def _train(config: TrainConfig, corpus: Corpus, run: Run, function: Reward | None) -> None:
+def _monitor(config: TrainConfig, rows: Sequence[Row], summaries: Sequence[str]) -> dict[str, float]:
+    "What a validation logs beside the loop's own values. Without references, metrics that need them are left out."
+    values = {name: fmean(own) for name, own in further_measures(rows, summaries, config.reward).items()}
+    asked = metric_names(config.validation_metrics) if config.validation_metrics else []
+    if names := [name for name in asked if METRICS[name] == "document" or any(row["references"] for row in rows)]:
+        filled = [row | {"summary": summary} for row, summary in zip(rows, summaries, strict=True)]
+        values |= evaluate_rows(filled, names, DEFAULTS)
+    return values
+
+
+def _train(config: TrainConfig, corpus: Corpus, run: Run, own: Mapping[str, Reward]) -> None:
     train = corpus.part(config.train_part)
     idf = IDF.fit(train["document"]) if config.idf_power and config.needs_predictor else None
     summarizer = load_summarizer(config.model, **config.part(SummarizerSettings))
     report_cut(train["document"][:2000], summarizer.cuts, "summarizer")
-    trainer = Trainer(Policy(summarizer, config), build_reward(config, idf, train["document"], function), config)
+    trainer = Trainer(Policy(summarizer, config), build_reward(config, own, idf, train["document"]), config)
 
     supervised = reads_references(trainer.reward) or (config.algorithm == "self-critical" and config.rl_weight < 1)
     validation, test = corpus.validation, corpus.test
@@ -82,10 +97,13 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, function: Reward | Non
     rows = head(validation, config.validation_documents)
     held_out = [row["document"] for row in rows], [row["references"] for row in rows] if supervised else ()
 
-    def monitor(summaries: Any) -> dict[str, float]:
-        return {name: fmean(values) for name, values in further_measures(rows, summaries, config.reward).items()}
-
-    fit(trainer, (train["document"], train["references"] if supervised else ()), held_out, run, monitor)
+    fit(
+        trainer,
+        (train["document"], train["references"] if supervised else ()),
+        held_out,
+        run,
+        partial(_monitor, config, rows),
+    )
     if rank():
         return
     if idf:
@@ -95,8 +113,9 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, function: Reward | Non
     trainer.policy.save(run.model, f"Trained from {config.model} on {config.dataset}, by {method}.")
     if config.test_documents:
         compare(trainer, head(test, config.test_documents), config.reward, config.judge, run)
+    run.finish()
 
-# %% ../../nbs/lib/pipeline/train.ipynb #bdfa31aa
+# %% ../../nbs/lib/pipeline/train.ipynb #39fd66af
 def train(
     dataset: str | Path | None = None,  # xsum, cnndm, sample, a Hub id, a file or a folder
     *,
@@ -106,8 +125,8 @@ def train(
 ) -> Run:
     "Improve a summarizer from documents alone. The same call again resumes the run."
     plan, run, reason = plan_training(given(dataset=dataset, out=out, config=config) | settings)
-    function = settings["reward"] if callable(settings.get("reward")) else None
-    say(f"Preset {plan.preset}, {reason}. Device {default_device()}. Run folder {run.folder}.")
+    announce(plan, run, reason)
+    own = own_rewards(plan, settings.get("reward"))
     run.keep_apart(plan.model, plan.predictor)
     corpus = load_corpus(plan.dataset, plan)
     if plan.judge and plan.test_documents:
@@ -117,14 +136,10 @@ def train(
             raise SelfsumError(f"{error} It is the report's judge; set judge to none to do without.") from error
     _ensure_supervised(plan, has_references=any(corpus.train["references"]))
     plan = _with_prompts(plan)
-    with (
-        nullcontext() if rank() else run.claim("rl", asdict(plan) | reward_source(plan, function), corpus.fingerprint())
-    ):
-        if from_first(not rank() and run.model.exists() and (run.closed or bool(read_comparison(run)))):
-            say(f"All {plan.updates} updates are done already. A larger `updates` continues the run.")
-        else:
+    with nullcontext() if rank() else run.claim("rl", asdict(plan) | reward_source(own), corpus.fingerprint()):
+        if not from_first(not rank() and run.finished):
             with memory_advice("micro_batch_size", "max_document_tokens"):
-                _train(plan, corpus, run, function)
+                _train(plan, corpus, run, own)
         if rank():
             return run
         report = Report(run)

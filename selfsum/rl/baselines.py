@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['leave_one_out', 'leave_one_out_loss', 'Critic', 'gae', 'CriticSettings', 'clipped_loss', 'critic_losses']
 
-# %% ../../nbs/10_algorithms.ipynb #87cc2e6c
+# %% ../../nbs/10_algorithms.ipynb #b79b6ab2
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +17,6 @@ from .policy import Policy, Rollout
 from selfsum.rl.reinforce import (
     Loss,
     ReinforceSettings,
-    batch_returns,
     end_value,
     normalized,
     weighted_loss,
@@ -26,7 +25,7 @@ from selfsum.rl.reinforce import (
 from ..runs.ranks import add_up
 from ..settings import bounded
 
-# %% ../../nbs/10_algorithms.ipynb #3fed5a66
+# %% ../../nbs/10_algorithms.ipynb #99e905af
 def leave_one_out(returns: Sequence[Tensor], samples: int) -> Tensor:
     "The advantage of every action, from each episode's returns. A document's episodes stand in a row."
     means = torch.stack([own.mean() for own in returns]).nan_to_num().view(-1, samples)
@@ -34,8 +33,7 @@ def leave_one_out(returns: Sequence[Tensor], samples: int) -> Tensor:
     return torch.cat([own - baseline for own, baseline in zip(returns, others.flatten(), strict=True)])
 
 
-def leave_one_out_loss(rewards: Sequence[Tensor], samples: int, settings: ReinforceSettings) -> Loss:
-    returns = batch_returns(rewards, settings).split([len(episode) for episode in rewards])
+def leave_one_out_loss(returns: Sequence[Tensor], samples: int, settings: ReinforceSettings) -> Loss:
     return weighted_loss(normalized(leave_one_out(returns, samples), settings))
 
 # %% ../../nbs/10_algorithms.ipynb #3cfc867a
@@ -71,7 +69,7 @@ def gae(rewards: Sequence[float], values: Sequence[float], gamma: float, lam: fl
         following = value
     return advantages[:0:-1]
 
-# %% ../../nbs/10_algorithms.ipynb #fe9a5bd8
+# %% ../../nbs/10_algorithms.ipynb #fd362fe2
 @dataclass(frozen=True, kw_only=True)
 class CriticSettings(ReinforceSettings):
     gae_lambda: float = bounded(0.95, 0, 1)  # this and the next two are for PPO
@@ -93,6 +91,7 @@ def critic_losses(
     critic: Critic,
     rollouts: Sequence[Rollout],
     rewards: Sequence[Tensor],
+    returns: Tensor,  # of those rewards, end to end
     settings: CriticSettings,
     ppo: bool,  # otherwise one step with the value as a baseline
 ) -> tuple[list[Loss], float]:
@@ -107,7 +106,6 @@ def critic_losses(
         [a for own, v in episodes for a in gae(own.tolist(), v.tolist(), settings.gamma, lam, end)]
     )
 
-    returns = batch_returns(rewards, settings)
     explained = 1 - whole_batch(returns - values).var(correction=0) / whole_batch(returns).var(correction=0)
     critic.learn(states, returns)
     advantages = normalized(advantages, settings)

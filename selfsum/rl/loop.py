@@ -70,7 +70,7 @@ def adapt_beta(beta: float, kl: float, target: float | None) -> float:
         return beta
     return beta * math.exp(0.1 * min(max(kl / target - 1, -0.2), 1))
 
-# %% ../../nbs/06_rl.ipynb #77e5394b
+# %% ../../nbs/06_rl.ipynb #b59f42ce
 def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: fmean(row[name] for row in rows) for name in rows[0]}
 
@@ -121,20 +121,21 @@ class Trainer:
         earned, described = self.score([*episodes, *greedy])  # in one call, so that they can share its work
         rewards = [torch.tensor(align(own, episode.spans)) for own, episode in zip(earned, episodes, strict=False)]
         charged = less_distance(rewards, policy, rollouts, self.beta, settings)
-        logged = _means(gathered(described[: len(episodes)]))
-        logged["return"] = float(whole_batch(batch_returns(charged, settings)).mean())
+        returns = batch_returns(charged, settings)
+        logged = _means(gathered(described[: len(episodes)])) | {"return": float(whole_batch(returns).mean())}
         match settings.algorithm:
             case "reinforce":
-                return [reinforce_loss(charged, settings)], logged
+                return [reinforce_loss(returns, settings)], logged
             case "leave-one-out":
-                return [leave_one_out_loss(charged, rollouts[0].samples, settings)], logged
+                by_episode = returns.split([len(episode.actions) for episode in episodes])
+                return [leave_one_out_loss(by_episode, rollouts[0].samples, settings)], logged
             case "self-critical":
                 totals = torch.tensor([own.total for own in earned]).split([len(episodes), len(greedy)])
                 logged["greedy_reward"] = float(whole_batch(totals[1]).mean())
                 return [self_critical_loss(policy, episodes, totals[0], totals[1], settings)], logged
             case "value-baseline" | "ppo":
                 losses, explained = critic_losses(
-                    policy, self.critic, rollouts, charged, settings, settings.algorithm == "ppo"
+                    policy, self.critic, rollouts, charged, returns, settings, settings.algorithm == "ppo"
                 )
                 return losses, logged | {"explained_variance": explained}
 

@@ -85,7 +85,7 @@ def less_distance(
     distances = torch.cat([distance(*policy.log_probs(rollout), settings.kl_strategy) for rollout in rollouts])
     return list((torch.cat(list(rewards)) - beta * distances.cpu()).split([len(episode) for episode in rewards]))
 
-# %% ../../nbs/03_reinforce.ipynb #053aa966
+# %% ../../nbs/03_reinforce.ipynb #4bfff1ea
 # From a rollout, the log-probabilities of its actions and their place among the batch's, to the sum of their losses.
 Loss = Callable[[Rollout, Tensor, slice], Tensor]
 
@@ -95,8 +95,8 @@ def weighted_loss(weights: Tensor) -> Loss:
     return lambda rollout, taken, place: -(weights[place].to(taken.device) * taken).sum()
 
 
-def reinforce_loss(rewards: Sequence[Tensor], settings: ReinforceSettings) -> Loss:
-    return weighted_loss(normalized(batch_returns(rewards, settings), settings))
+def reinforce_loss(returns: Tensor, settings: ReinforceSettings) -> Loss:
+    return weighted_loss(normalized(returns, settings))
 
 # %% ../../nbs/03_reinforce.ipynb #317d5ba2
 def gradient_step(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT_VERSION', 'default_folder', 'read_settings', 'Run']
 
-# %% ../../nbs/lib/runs/folder.ipynb #76af9a3c
+# %% ../../nbs/lib/runs/folder.ipynb #bbefef52
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ from .. import __version__
 from ..data.export import json_lines, write_text
 from ..data.files import Row
 from ..data.sources import short_name
-from ..errors import SelfsumError, first_line
+from ..errors import SelfsumError, first_line, say
 
 # %% ../../nbs/lib/runs/folder.ipynb #c3e16a08
 FORMAT_VERSION = 1
@@ -53,7 +53,7 @@ def read_settings(path: str | Path) -> dict[str, Any]:
     "The settings in a JSON file, such as a run's `config.json`."
     return {name: value for name, value in _read_json(Path(path)).items() if name not in _NOT_SETTINGS}
 
-# %% ../../nbs/lib/runs/folder.ipynb #56b0794b
+# %% ../../nbs/lib/runs/folder.ipynb #a6e16d4a
 class Run:
     "A run folder."
 
@@ -82,6 +82,16 @@ class Run:
     def closed(self) -> bool:
         "Whether the run finished and its checkpoints were then deleted, so that it cannot go on."
         return self.started and self.model.exists() and not any(self.checkpoints.glob("*"))
+
+    @property
+    def finished(self) -> bool:
+        "Whether all the updates in `config.json` are done, and their results written."
+        mark = self.folder / "finished"
+        marked = self.model.exists() and mark.exists() and int(mark.read_bytes()) == self.config.get("updates")
+        return marked or self.closed
+
+    def finish(self) -> None:
+        write_text(self.folder / "finished", f"{self.config['updates']}\n")
 
     def lines(self, name: str) -> list[Row]:
         "The rows of `metrics` or `samples`. A last line that is still being written is left out."
@@ -159,6 +169,8 @@ class Run:
                 self.folder / "config.json", json.dumps({**about, **settings, "versions": versions}, indent=2) + "\n"
             )
             self.checkpoints.mkdir(exist_ok=True)
+            if self.finished:
+                say(f"All {self.config['updates']} updates are done already. A larger `updates` continues the run.")
             yield
         finally:
             lock.release()

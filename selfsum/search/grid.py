@@ -6,25 +6,23 @@
 __all__ = ['STRATEGIES', 'IDF_POWERS', 'interleave', 'Case', 'make_cases', 'Earned', 'Result', 'pass_sets', 'variants', 'measure',
            'search', 'best']
 
-# %% ../../nbs/05_grid_search.ipynb #2a05349e
-import hashlib
-import json
+# %% ../../nbs/05_grid_search.ipynb #52f3f6bf
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.stats
 
-from ..data.export import write_text
 from ..data.files import Row
 from ..errors import SelfsumError, progress
 from ..metrics.correlation import auc
 from ..models.tokens import word_indices
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, loss_changes, reduce_changes
+from ..runs.cache import digest, kept
 from ..runs.folder import Run
 
 # %% ../../nbs/05_grid_search.ipynb #a4aa3b5a
@@ -142,7 +140,7 @@ def measure(rewards: Sequence[PredictorReward], case: Case) -> list[Earned]:
         for own, other, mixed in zip(*(_token_rewards(rewards, *pair) for pair in pairs), strict=True)
     ]
 
-# %% ../../nbs/05_grid_search.ipynb #10b125fc
+# %% ../../nbs/05_grid_search.ipynb #891217ee
 def search(
     sets: Sequence[Mapping[str, Any]],  # each with a `predictor` and settings of the reward
     cases: Sequence[Case],
@@ -152,20 +150,20 @@ def search(
 ) -> list[Result]:
     "The result of every variant of every pass set."
     load = lru_cache(1)(lambda name: PredictorReward(name, idf, **shared | {"estimator": "exact"}))
-    table, results = hashlib.sha256(json.dumps(idf.table).encode()).hexdigest(), []
+    table, results = digest(idf.table), []
+
+    def compute(one: Mapping[str, Any], case: Case) -> list[Earned]:
+        own = {name: value for name, value in one.items() if name != "predictor"}
+        return measure([load(one["predictor"]).using(**own, **variant) for variant in variants(one["estimator"])], case)
+
     with progress(None, "Searching", total=len(sets) * len(cases), unit="case", smoothing=0) as bar:
         for one in sets:
-            own = {name: value for name, value in one.items() if name != "predictor"}
-            runs, rewards, earned = variants(one["estimator"]), list[PredictorReward](), []
+            earned = []
             for case in cases:
-                digest = hashlib.sha256(json.dumps([one, shared, case, table], sort_keys=True).encode()).hexdigest()
-                path = run.folder / "cases" / f"{digest[:24]}.json"
-                if not path.exists():
-                    rewards = rewards or [load(one["predictor"]).using(**own, **variant) for variant in runs]
-                    write_text(path, json.dumps(measure(rewards, case)))
-                earned.append([Earned(*values) for values in json.loads(path.read_bytes())])
+                earned.append(kept(run.folder / "cases", [one, shared, case, table], partial(compute, one, case)))
                 bar.update()
-            results += [Result({**one, **variant}, [case[i] for case in earned]) for i, variant in enumerate(runs)]
+            for i, variant in enumerate(variants(one["estimator"])):
+                results.append(Result({**one, **variant}, [Earned(*case[i]) for case in earned]))
     return results
 
 

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['strategy_of', 'describe', 'plot_grid', 'plot_histograms']
 
-# %% ../../nbs/lib/search/plots.ipynb #e179cd14
+# %% ../../nbs/lib/search/plots.ipynb #d9036ada
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..runs.curves import Picture, panels
+from ..display import Picture, panels
 from .grid import STRATEGIES, Result
 
 # %% ../../nbs/lib/search/plots.ipynb #7fa5361d

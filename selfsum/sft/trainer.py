@@ -161,7 +161,7 @@ def validation_loss(model: Any, examples: Examples, rows: Sequence[Row]) -> floa
         count += int((labels != IGNORED).sum())
     return total / count
 
-# %% ../../nbs/02_sft.ipynb #3c9fde42
+# %% ../../nbs/02_sft.ipynb #fc1354ad
 def _optimizer_name(wanted: str) -> str:
     if wanted == "adam8bit":
         try:
@@ -225,8 +225,6 @@ def _load(name: str, rows: Sequence[Row], settings: SFTSettings) -> tuple[Any, A
 def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settings: SFTSettings, run: Run) -> None:
     "Fine-tune the model `name` on rows that have references, going on from the run's checkpoint if it has one."
     done, checkpoint = last_checkpoint(run)
-    if run.closed or (done == settings.updates and run.model.exists()):
-        return say(f"All {settings.updates} updates are done already. A larger `updates` continues the run.")
     transformers.set_seed(settings.seed)
     model, tokenizer = _load(name, train, settings)
     examples = Examples(model, tokenizer, settings)
@@ -264,6 +262,7 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
             validate(update)
         if update == settings.updates:
             save()
+            run.finish()
 
     def loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
         total = summed_loss(outputs.logits, labels, settings.label_smoothing)
