@@ -128,7 +128,8 @@ def test_bertscore_embeds_a_reference_once_and_its_dense_form_averages_to_precis
 
 @pytest.mark.parametrize("reward", ["bertscore", "bertscore-dense", "score", "predictor + 0.1*support - 0.5*meteor"])
 def test_named_rewards_train(tiny, bert, reward):
-    models = {"bertscore_model": bert, "bertscore_layer": 1, "support_model": tiny["predictor"], "updates": 1}
+    models = {"bertscore_model": bert, "bertscore_layer": 1, "updates": 1}
+    models |= {"support_model": tiny["predictor"], "entailment_model": None}
     run = selfsum.train("sample", reward=reward, **tiny | models)
     assert run.lines("metrics")[1]["grad_norm"] > 0 and (run.folder / "report.html").exists()
 

@@ -5,18 +5,75 @@ import math
 
 import pytest
 import torch
+import transformers
 
+from selfsum import SelfsumError
 from selfsum.cli.main import main
 from selfsum.data.export import write_rows
 from selfsum.data.judged import judged_rows
 from selfsum.metrics.correlation import correlation, pooled_auc
-from selfsum.reward.support import Support
+from selfsum.reward.entailment import Entailment, premises
+from selfsum.reward.support import Support, smoothed
 
 DOCUMENT = "The council closed the old bridge on Monday."
 
 
+@pytest.fixture
+def classifier(bart, tmp_path):
+    "Saves a random classifier whose last label has the name given."
+
+    def make(label):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(bart)
+        sizes = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
+        config = transformers.BertConfig(
+            vocab_size=len(tokenizer), id2label={0: "neutral", 1: label}, initializer_range=0.3, **sizes
+        )
+        torch.manual_seed(0)
+        transformers.BertForSequenceClassification(config).save_pretrained(tmp_path / label)
+        tokenizer.save_pretrained(tmp_path / label)
+        return str(tmp_path / label)
+
+    return make
+
+
+def test_each_word_gets_its_sentences_entailment_as_a_quarter_of_its_evidence(t5, classifier):
+    name, document = classifier("ENTAILMENT"), f"It rained. {DOCUMENT} Buses go round."
+    summary, pairs = (
+        " Council closed it.\nBuses go.",
+        [(DOCUMENT, "Council closed it."), ("Buses go round.", "Buses go.")],
+    )
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    first, second = (model(**tokenizer(*pair, return_tensors="pt")).logits.softmax(-1)[0, 1].item() for pair in pairs)
+    expected = [first] * 3 + [second] * 2
+    assert Entailment(name)(document, [summary]) == [pytest.approx(expected, abs=1e-5)] and abs(first - second) > 1e-3
+    four, three = (
+        [
+            word.value
+            for word in Support(support_model=t5, entailment_model=own).explain_all([document], [summary])[0].words
+        ]
+        for own in (name, None)
+    )
+    assert four == pytest.approx(
+        [0.75 * a + 0.25 * b for a, b in zip(three, smoothed(expected), strict=True)], abs=1e-5
+    )
+
+
+def test_a_premise_has_three_sentences_at_most_from_anywhere_in_the_document():
+    document = "Rain fell. " * 5000 + "Ann swam. Bob ran. Cat slept. Dan sang."
+    assert premises(document, ["Dan sang, Bob ran, Ann swam and Cat", "zebras"]) == [
+        "Ann swam. Bob ran. Dan sang.",
+        "Rain fell.",
+    ]
+
+
+def test_a_classifier_of_something_else_is_refused(classifier):
+    with pytest.raises(SelfsumError, match="labels are neutral, positive"):
+        Entailment(classifier("positive"))
+
+
 def test_support_by_hand(t5):
-    support = Support(support_model=t5)
+    support = Support(support_model=t5, entailment_model=None)
     summarizer, summary = support.summarizer, "council closed Paris"
     source, labels = summarizer.inputs([DOCUMENT])[0], torch.tensor([summarizer.tokens(DOCUMENT, summary).body])
     (found,) = support.explain_all([DOCUMENT], [summary])
@@ -27,8 +84,9 @@ def test_support_by_hand(t5):
 
 
 @pytest.mark.parametrize("family", ["bart", "gpt2"])
-def test_odd_rows_leave_their_batch_mates_alone(family, request):
-    support, summaries = Support(support_model=request.getfixturevalue(family)), ["", " \n", "bridge shut", "a " * 900]
+def test_odd_rows_leave_their_batch_mates_alone(family, request, classifier):
+    support = Support(support_model=request.getfixturevalue(family), entailment_model=classifier("entailment"))
+    summaries = ["", " \n", "bridge shut", "a " * 900]
     *together, blind = support.explain_all([DOCUMENT] * 4 + [""], [*summaries, "bridge shut"])
     assert [len(own.words) for own in together] == [0, 0, 2, 900] and together[0].support == 0
     assert together[2].support == pytest.approx(support.explain_all([DOCUMENT], summaries[2:3])[0].support, abs=1e-5)
@@ -41,7 +99,20 @@ def test_the_command_gives_support_on_each_word_and_row(t5, tmp_path, capsys):
         tmp_path / "in.csv",
     )
     assert (
-        main(["score", str(tmp_path / "in.csv"), "--predictor", t5, "--support", "--set", f"support_model={t5}"]) == 0
+        main(
+            [
+                "score",
+                str(tmp_path / "in.csv"),
+                "--predictor",
+                t5,
+                "--support",
+                "--set",
+                f"support_model={t5}",
+                "--set",
+                "entailment_model=none",
+            ]
+        )
+        == 0
     )
     true, false, empty = map(json.loads, capsys.readouterr().out.splitlines())
     assert true["support"] > 0.6 > 0.1 > false["support"] and empty["support"] == 0

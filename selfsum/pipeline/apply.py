@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['summarize', 'score_rows']
 
-# %% ../../nbs/lib/pipeline/apply.ipynb #a8a2dec9
+# %% ../../nbs/lib/pipeline/apply.ipynb #20982fbe
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike, fspath
 from typing import Any, overload
@@ -18,8 +18,8 @@ from ..models.kinds import load_summarizer
 from ..models.loading import DEFAULT_MODEL
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, RewardSettings
-from ..reward.support import Support
-from ..settings import convert, given
+from ..reward.support import Support, SupportSettings
+from ..settings import convert
 
 # %% ../../nbs/lib/pipeline/apply.ipynb #5cad5b96
 @overload
@@ -47,25 +47,24 @@ def summarize(
     summaries = summarizer(texts, int(batch_size))
     return summaries[0] if isinstance(documents, str) else summaries
 
-# %% ../../nbs/lib/pipeline/apply.ipynb #010fd411
+# %% ../../nbs/lib/pipeline/apply.ipynb #b8c03fbd
 def score_rows(
     rows: Sequence[Row],
     predictor: str = DEFAULT_MODEL,
     support: bool = False,
-    support_model: str | None = None,
-    **settings: Any,
+    **settings: Any,  # of `RewardSettings` and `SupportSettings`
 ) -> Iterator[list[Row]]:
     "For rows with `id`, `document` and `summary`, batches of rows with `id`, `score`, `words` and perhaps `support`."
     documents = [row["document"] for row in rows]
+    reading = {name: settings[name] for name in SupportSettings.names() if name in settings}
+    models = reading.keys() - RewardSettings.names()  # naming one of support's models asks for it
+    settings = {name: value for name, value in settings.items() if name not in models}
     fit_idf = RewardSettings.of(settings).idf_power and IDF.find(predictor) is None
     if fit_idf:
         say(f"The predictor has no IDF weights, so they are fitted on these {len(rows):,} documents.")
     reward = PredictorReward(predictor, documents if fit_idf else None, **settings)
     report_cut(documents, reward.predictor.cuts, "predictor")
-    reading = given(
-        support_model=support_model, **{name: settings.get(name) for name in ("precision", "max_document_tokens")}
-    )
-    supporter = Support(**reading) if convert("support", support, bool) or support_model else None
+    supporter = Support(**reading) if convert("support", support, bool) or models else None
     if blank := sum(not text.strip() for text in documents):
         say(f"{blank:,} of {len(rows):,} rows have no document, and score 0.")
     for start in progress(range(0, len(rows), 16), "Scoring", unit="batch"):

@@ -21,7 +21,7 @@ from ..reward.predictor import PredictorReward, summary_scores
 from ..reward.support import Support, overlap, smoothed
 from ..runs.cache import kept
 
-# %% ../../nbs/lib/pipeline/judging.ipynb #77451842
+# %% ../../nbs/lib/pipeline/judging.ipynb #119bd173
 @dataclass
 class Measures:
     "Models load when a value is first missing from `folder`."
@@ -29,6 +29,7 @@ class Measures:
     folder: Path
     predictor: str
     support_model: str
+    entailment_model: str | None
     blanc_model: str
     settings: Mapping[str, Any]  # of the predictor's reward
 
@@ -38,7 +39,8 @@ class Measures:
 
     @cached_property
     def _support(self) -> Support:
-        return Support(support_model=self.support_model, precision=self.settings.get("precision", "auto"))
+        models = {"support_model": self.support_model, "entailment_model": self.entailment_model}
+        return Support(**models, precision=self.settings.get("precision", "auto"))
 
     def _kept(self, recipe: Any, rows: Sequence[Row], measure: Callable[[list[str], list[str]], Any]) -> list[Any]:
         texts = [row["document"] for row in rows], [row["summary"] for row in rows]
@@ -49,9 +51,14 @@ class Measures:
             yield from self._kept(recipe, own, measure)
 
     def _supported(self, rows: Sequence[Row]) -> list[Any]:
-        return list(
-            self._by_document(["support", self.support_model], rows, lambda *texts: self._support.explain_all(*texts))
-        )
+        recipe = ["support", self.support_model, self.entailment_model]
+        return list(self._by_document(recipe, rows, lambda *texts: self._support.explain_all(*texts)))
+
+    def _scores(self, rows: Sequence[Row], **changes: Any) -> list[float]:
+        def measure(documents: list[str], summaries: list[str]) -> list[float]:
+            return summary_scores(self._reward.using(**changes).predictor, documents, summaries)
+
+        return list(self._by_document(["score", self.predictor, {**self.settings, **changes}], rows, measure))
 
     def _metric(self, name: str, rows: Sequence[Row], **settings: Any) -> list[float]:
         def measure(documents: list[str], summaries: list[str]) -> list[float]:
@@ -65,11 +72,10 @@ class Measures:
 
     def of_summaries(self, rows: Sequence[Row]) -> dict[str, list[float]]:
         "For each measure but BLANC, a value for each row."
-        recipe, supported = ["score", self.predictor, self.settings], self._supported(rows)
+        supported = self._supported(rows)
         return {
-            "score": list(
-                self._by_document(recipe, rows, lambda *texts: summary_scores(self._reward.predictor, *texts))
-            ),
+            "score": self._scores(rows),
+            "score, opening": self._scores(rows, max_document_tokens=64),
             "support": [support for support, *_ in supported],
             "likelihood": [likelihood for *_, likelihood in supported],
             "length": [len(row["summary"].split()) for row in rows],

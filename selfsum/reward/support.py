@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['overlap', 'smoothed', 'SupportSettings', 'Supported', 'Support']
 
-# %% ../../nbs/11_metric.ipynb #935d3d42
+# %% ../../nbs/11_metric.ipynb #96034955
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -18,6 +18,7 @@ from ..models.decoders import repeated
 from ..models.kinds import load_summarizer
 from ..models.loading import DEFAULT_MODEL, DeviceSettings, memory_advice
 from ..models.tokens import word_indices
+from .entailment import Entailment
 from .spans import Rewards, Span
 from ..settings import bounded
 from ..text import ngrams, split_words, word_keys
@@ -41,11 +42,12 @@ def smoothed(evidence: Sequence[float], decay: float = 0.7) -> list[float]:
     total, weight = (np.convolve(values, kernel)[30:-30] for values in (evidence, np.ones(len(evidence))))
     return list((total / weight).tolist())
 
-# %% ../../nbs/11_metric.ipynb #08367b8c
+# %% ../../nbs/11_metric.ipynb #de4f760d
 @dataclass(frozen=True, kw_only=True)
 class SupportSettings(DeviceSettings):
     support_model: str = DEFAULT_MODEL  # any summarizer
-    max_document_tokens: int = bounded(512, 1)  # that it reads; words are looked up in the whole document
+    max_document_tokens: int = bounded(512, 1)  # that it reads; the other evidence comes from the whole document
+    entailment_model: str | None = "cross-encoder/nli-deberta-v3-xsmall"  # None does without that evidence
 
 
 class Supported(NamedTuple):
@@ -59,8 +61,10 @@ class Support:
     "How far each word of a summary follows from its document, from 0 to 1."
 
     def __init__(self, **settings: Any) -> None:
-        chosen = SupportSettings.of(settings).part(SupportSettings)
-        self.summarizer = load_summarizer(chosen.pop("support_model"), **chosen, max_new_tokens=512)
+        chosen = SupportSettings.of(settings)
+        lengths = {"max_document_tokens": chosen.max_document_tokens, "max_new_tokens": 512}
+        self.summarizer = load_summarizer(chosen.support_model, precision=chosen.precision, **lengths)
+        self.entailment = Entailment(chosen.entailment_model) if chosen.entailment_model else None
 
     @torch.no_grad()
     def _of_one(self, document: str, summaries: Sequence[str]) -> list[Supported]:
@@ -70,11 +74,13 @@ class Support:
             decoder = summarizer.decoder(*summarizer.inputs([document]))  # once for all its summaries
             rows = decoder.rows(repeated(1, len(summaries), summarizer.model.device))
             log_probs = summarizer.log_likelihoods(rows, [own.body for own in tokens]).cpu()
-        for summary, own, values in zip(summaries, tokens, log_probs.split([len(t.body) for t in tokens]), strict=True):
+        entailed = self.entailment(document, summaries) if self.entailment else []
+        for i, values in enumerate(log_probs.split([len(own.body) for own in tokens])):
+            summary, own = summaries[i], tokens[i]
             words, owners = split_words(summary), np.array(word_indices(summary, own.spans), dtype=int)
             by_word = np.bincount(owners, values.numpy(), len(words))
             probable = np.exp(by_word) * (np.bincount(owners, minlength=len(words)) > 0)  # 0 beyond the model's reach
-            support = smoothed(np.vstack([overlap(document, summary), probable]).mean(0).tolist())
+            support = smoothed(np.vstack([overlap(document, summary), probable, *entailed[i : i + 1]]).mean(0).tolist())
             spans = [Span(word.start, word.end, value) for word, value in zip(words, support, strict=True)]
             results.append(Supported(fmean(support or [0]), spans, by_word.tolist(), fmean(values.tolist() or [0])))
         return results
