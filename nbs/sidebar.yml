@@ -26,7 +26,9 @@ website:
           - guides/runs.qmd
       - section: lib
         contents:
+          - lib/display.ipynb
           - lib/errors.ipynb
+          - lib/parameters.ipynb
           - lib/settings.ipynb
           - lib/text.ipynb
           - section: apps
@@ -46,8 +48,10 @@ website:
               - lib/cli/training.ipynb
           - section: data
             contents:
+              - lib/data/columns.ipynb
               - lib/data/export.ipynb
               - lib/data/files.ipynb
+              - lib/data/judged.ipynb
               - lib/data/order.ipynb
               - lib/data/sources.ipynb
           - section: human
@@ -107,6 +111,7 @@ website:
             contents:
               - lib/reward/colours.ipynb
               - lib/reward/credit.ipynb
+              - lib/reward/entailment.ipynb
               - lib/reward/guards.ipynb
               - lib/reward/idf.ipynb
               - lib/reward/letter.ipynb
@@ -119,6 +124,7 @@ website:
               - lib/rl/policy.ipynb
           - section: runs
             contents:
+              - lib/runs/cache.ipynb
               - lib/runs/checkpoints.ipynb
               - lib/runs/curves.ipynb
               - lib/runs/folder.ipynb
