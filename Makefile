@@ -43,6 +43,4 @@ readme: $(READY)
 docs: $(READY)
 	@command -v quarto >/dev/null || { echo "make docs needs Quarto on PATH: https://quarto.org"; exit 1; }
 	.venv/bin/nbdev-docs --n-workers 0
-	@# nbdev links each definition to a hosted repository, and there is none.
-	find _docs -name '*.html' -exec perl -pi -e 's|<p><a href="[./]*blob/main/[^>]*>source</a></p>||g' {} +
 	.venv/bin/python scripts/check_links.py

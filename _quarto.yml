@@ -4,7 +4,13 @@ project:
 format:
   html:
     theme: cosmo
+    css: styles.css
     toc: true
+    html-math-method: mathml
+    tbl-colwidths: false
+    grid:
+      body-width: 1150px
+      margin-width: 200px
 
 website:
   navbar:
