@@ -1,6 +1,7 @@
 """Self-critical training, the baselines and PPO, and what may serve as a reward."""
 
 import math
+from hashlib import sha256
 
 import pytest
 import torch
@@ -151,6 +152,7 @@ def test_a_users_function_is_a_reward_from_python_or_from_a_file(tiny, tmp_path)
     )
     assert given.folder != named.folder and same_weights(given.model, named.model)
     assert named.config["algorithm"] == "leave-one-out" and named.lines("metrics")[1]["grad_norm"] > 0
+    assert named.config["reward_source"] == sha256(OWN.encode()).hexdigest()[:8]  # stored runs rely on this
     (tmp_path / "mine.py").write_text(OWN.replace("-len", "2 * len"))
     with pytest.raises(SelfsumError, match="reward_source is"):
         selfsum.train("sample", reward=f"{tmp_path}/mine.py:brief", **tiny)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['DENSE', 'FROM_REFERENCES', 'NAMES', 'RewardChoice', 'own_rewards', 'reward_source', 'build_reward']
 
-# %% ../../nbs/lib/pipeline/rewards.ipynb #731014d3
+# %% ../../nbs/lib/pipeline/rewards.ipynb #c2df2c13
+import hashlib
 import inspect
 import runpy
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +25,6 @@ from ..reward.mix import Mix, terms
 from ..reward.predictor import PredictorReward, RewardSettings, summary_scores
 from ..reward.spans import Reward
 from ..reward.support import Support, SupportSettings
-from ..runs.cache import digest
 from ..settings import bounded
 
 # %% ../../nbs/lib/pipeline/rewards.ipynb #7acd817b
@@ -54,7 +54,7 @@ class RewardChoice(RewardSettings, SupportSettings):
     def needs_predictor(self) -> bool:
         return self.credit == "attention" or not terms(self.reward).keys().isdisjoint(("predictor", "score"))
 
-# %% ../../nbs/lib/pipeline/rewards.ipynb #8fa35e92
+# %% ../../nbs/lib/pipeline/rewards.ipynb #4a8769d4
 def _users_function(name: str) -> Reward:
     source, _, attribute = name.rpartition(":")
     try:
@@ -80,7 +80,7 @@ def reward_source(own: Mapping[str, Reward]) -> dict[str, str]:
         source = "".join(map(inspect.getsource, own.values()))
     except (OSError, TypeError):  # typed at a prompt, or an object that is only callable
         source = ""
-    return {"reward_source": digest(source)[:8]} if source else {}
+    return {"reward_source": hashlib.sha256(source.encode()).hexdigest()[:8]} if source else {}
 
 # %% ../../nbs/lib/pipeline/rewards.ipynb #9bd7837c
 def _named(name: str, settings: RewardChoice, predictor: Callable[[], PredictorReward]) -> Reward:
