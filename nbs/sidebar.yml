@@ -27,4 +27,4 @@ website:
           - guides/results.qmd
           - guides/contributing.qmd
       - section: API
-        contents: lib/*
+        contents: lib
