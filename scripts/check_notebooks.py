@@ -38,8 +38,8 @@ def main() -> None:
         tags = [tag for cell in nbformat.read(chapter, 4).cells for tag in cell.metadata.get("tags", [])]
         if tags != ["parameters"]:
             problems.append(f"{chapter.name} must have one tag, `parameters`, and has {tags}.")
-    for path in sorted(ROOT.glob("nbs/**/[!.]*.ipynb")):
-        if ".ipynb_checkpoints" not in path.parts and nbformat.read(path, 4).cells[0].source.count("\n\n") > 1:
+    for path, stored in sorted(contents(ROOT).items()):
+        if path.suffix == ".ipynb" and nbformat.reads(stored.decode(), 4).cells[0].source.count("\n\n") > 1:
             problems.append(f"{path.name} has more than a title and a subtitle in its first cell. The site drops it.")
     if (ROOT / "README.md").read_text(encoding="utf-8") != readme():
         problems.append("README.md is stale. Run `make readme`.")

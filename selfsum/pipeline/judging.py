@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Measures']
 
-# %% ../../nbs/lib/pipeline/judging.ipynb #3e966793
+# %% ../../nbs/lib/pipeline/judging.ipynb #df6a86a7
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +21,7 @@ from ..reward.predictor import PredictorReward, summary_scores
 from ..reward.support import Support, overlap, smoothed
 from ..runs.cache import kept
 
-# %% ../../nbs/lib/pipeline/judging.ipynb #119bd173
+# %% ../../nbs/lib/pipeline/judging.ipynb #cc4368d1
 @dataclass
 class Measures:
     "Models load when a value is first missing from `folder`."
@@ -55,10 +55,9 @@ class Measures:
         return list(self._by_document(recipe, rows, lambda *texts: self._support.explain_all(*texts)))
 
     def _scores(self, rows: Sequence[Row], **changes: Any) -> list[float]:
-        def measure(documents: list[str], summaries: list[str]) -> list[float]:
-            return summary_scores(self._reward.using(**changes).predictor, documents, summaries)
-
-        return list(self._by_document(["score", self.predictor, {**self.settings, **changes}], rows, measure))
+        predictor = cache(lambda: self._reward.using(**changes).predictor)
+        recipe = ["score", self.predictor, {**self.settings, **changes}]
+        return list(self._by_document(recipe, rows, lambda *texts: summary_scores(predictor(), *texts)))
 
     def _metric(self, name: str, rows: Sequence[Row], **settings: Any) -> list[float]:
         def measure(documents: list[str], summaries: list[str]) -> list[float]:

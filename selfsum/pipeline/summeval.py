@@ -6,7 +6,7 @@
 __all__ = ['TABLES', 'SLOW', 'LIGHT_MODELS', 'System', 'before_and_after', 'named_systems', 'summaries_of', 'lead_sentences',
            'match_length', 'controlled', 'score_systems']
 
-# %% ../../nbs/07_summeval.ipynb #02e2e727
+# %% ../../nbs/07_summeval.ipynb #6bc9906c
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ from ..data.export import write_rows
 from ..data.files import Row, read_rows
 from ..errors import SelfsumError, say
 from ..metrics.base import MetricSettings, Scores
-from ..metrics.evaluation import METRICS, evaluate_rows
+from ..metrics.evaluation import allowed_metrics, evaluate_rows
 from ..metrics.stats import tokenizer
 from ..metrics.tokens import split_sentences
 from ..models.card import stored_settings
@@ -125,7 +125,7 @@ def controlled(
         "†": system.using(length_decay_start=start, length_decay_factor=decay_factor),
     }
 
-# %% ../../nbs/07_summeval.ipynb #3de5a18f
+# %% ../../nbs/07_summeval.ipynb #a5ca7328
 TABLES = {
     "a": ("rouge", "rouge_we", "bertscore", "moverscore", "summaqa", "blanc", "supert"),
     "b": ("bleu", "chrf", "cider", "meteor", "stats"),
@@ -149,7 +149,7 @@ def score_systems(
     "Each system's scores by metric. If no row has references, the metrics that need them are left out."
     if not any(row["references"] for row in rows):
         say("The test documents have no references, so only the metrics that read the document are computed.")
-        metrics = [name for name in metrics if METRICS[name] == "document"] or ["stats"]
+        metrics = allowed_metrics(rows, metrics) or ["stats"]
     scored: dict[str, dict[str, Scores]] = {}
     for system, own in summaries.items():
         filled, scored[system] = [{**row, "summary": summary} for row, summary in zip(rows, own, strict=True)], {}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/lib/pipeline/train.ipynb #ee74087a
+# %% ../../nbs/lib/pipeline/train.ipynb #11ac0aef
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
@@ -19,7 +19,7 @@ from ..data.files import Row
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
 from ..metrics.base import DEFAULTS
-from ..metrics.evaluation import METRICS, evaluate_rows, metric_names
+from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
 from ..models.loading import load_config, memory_advice
@@ -39,7 +39,7 @@ from ..runs.folder import Run, default_folder
 from ..runs.ranks import from_first, processes, rank
 from ..settings import given
 
-# %% ../../nbs/lib/pipeline/train.ipynb #792d5d7f
+# %% ../../nbs/lib/pipeline/train.ipynb #dbc696bd
 def _ensure_supervised(config: TrainConfig, has_references: bool) -> None:
     needed = {"summarizer": config.model} | ({"predictor": config.predictor} if config.needs_predictor else {})
     for role, name in needed.items():
@@ -75,7 +75,7 @@ def _monitor(config: TrainConfig, rows: Sequence[Row], summaries: Sequence[str])
     "What a validation logs beside the loop's own values. Without references, metrics that need them are left out."
     values = {name: fmean(own) for name, own in further_measures(rows, summaries, config.reward).items()}
     asked = metric_names(config.validation_metrics) if config.validation_metrics else []
-    if names := [name for name in asked if METRICS[name] == "document" or any(row["references"] for row in rows)]:
+    if names := allowed_metrics(rows, asked):
         filled = [row | {"summary": summary} for row, summary in zip(rows, summaries, strict=True)]
         values |= evaluate_rows(filled, names, DEFAULTS)
     return values

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['premises', 'Entailment']
 
-# %% ../../nbs/lib/reward/entailment.ipynb #91bfba1a
+# %% ../../nbs/lib/reward/entailment.ipynb #1082bfe2
 from collections.abc import Sequence
 
 import torch
@@ -13,7 +13,7 @@ import torch
 from ..errors import SelfsumError
 from ..metrics.encoder import Encoder, like_lengths
 from ..metrics.tokens import FUNCTION_WORDS, split_sentences
-from ..models.tokens import word_indices
+from ..models.tokens import piece_indices
 from ..text import Word, ngrams, split_words, word_keys
 
 # %% ../../nbs/lib/reward/entailment.ipynb #6cd96990
@@ -37,7 +37,7 @@ def premises(document: str, claims: Sequence[str], most: int = 3) -> list[str]:
         found.append(" ".join(sentences[i] for i in sorted(chosen)))
     return found
 
-# %% ../../nbs/lib/reward/entailment.ipynb #de5157bb
+# %% ../../nbs/lib/reward/entailment.ipynb #38d9e8a9
 def _sentences(text: str) -> list[Word]:
     found, end = [], 0
     for sentence in split_sentences(text):
@@ -59,8 +59,8 @@ class Entailment:
     @torch.no_grad()
     def __call__(self, document: str, summaries: Sequence[str]) -> list[list[float]]:
         "For each word of each summary, the probability that `document` implies its sentence."
-        sentences = [split_sentences(summary) for summary in summaries]
-        implied = dict.fromkeys((sentence for own in sentences for sentence in own), 0.0)
+        sentences = [_sentences(summary) for summary in summaries]
+        implied = dict.fromkeys((sentence.text for own in sentences for sentence in own), 0.0)
         claims = list(implied) if document.strip() else []
         pairs, model = list(zip(premises(document, claims), claims, strict=True)), self.encoder.model
         for batch in like_lengths([len(premise + claim) for premise, claim in pairs], 16):
@@ -69,6 +69,6 @@ class Entailment:
             values = model(**inputs).logits.softmax(-1)[:, self.label].tolist()
             implied.update(zip((claims[i] for i in batch), values, strict=True))
         return [
-            [implied[own[i]] for i in word_indices(summary, [word[1:] for word in split_words(summary)], _sentences)]
+            [implied[own[i].text] for i in piece_indices(own, [word[1:] for word in split_words(summary)])]
             for summary, own in zip(summaries, sentences, strict=True)
         ]

@@ -6,7 +6,7 @@
 __all__ = ['summary_scores', 'RewardSettings', 'loss_changes', 'confusions', 'reduce_changes', 'gradient_rewards',
            'PredictorReward']
 
-# %% ../../nbs/04_reward.ipynb #ae8e6854
+# %% ../../nbs/04_reward.ipynb #a858122b
 import zlib
 from collections.abc import Iterable, Sequence
 from copy import copy
@@ -21,7 +21,7 @@ from torch import Tensor
 from ..errors import SelfsumError
 from ..models.loading import DEFAULT_MODEL, memory_advice
 from ..models.predictor import Pair, Predictor, PredictorSettings
-from ..models.tokens import word_indices
+from ..models.tokens import piece_indices, word_indices
 from .colours import Explanation
 from .idf import IDF
 from .masks import Masker, MaskSettings, make_masks
@@ -40,7 +40,7 @@ def summary_scores(predictor: Predictor, documents: Sequence[str], summaries: Se
     mean = {case: float(loss.sum()) / max(len(loss), 1) for case, loss in zip(distinct, losses, strict=True)}
     return [mean[document, ""] - mean[document, summary] for document, summary in cases]
 
-# %% ../../nbs/04_reward.ipynb #142d05e6
+# %% ../../nbs/04_reward.ipynb #9e2da709
 @dataclass(frozen=True, kw_only=True)
 class RewardSettings(PredictorSettings, MaskSettings):
     estimator: Literal["gradient", "exact"] = "gradient"
@@ -57,7 +57,7 @@ def loss_changes(
     "The masks, (masks, summary tokens), and what each does to the loss, (masks, document tokens)."
     source, target = predictor.source(summary), predictor.target(document).body
     rng = np.random.default_rng([settings.seed, zlib.crc32(document.encode()), zlib.crc32(summary.encode())])
-    masks = make_masks(word_indices(summary, source.spans, split_units), settings, rng)
+    masks = make_masks(piece_indices(split_units(summary), source.spans), settings, rng)
     bodies = [source.body, *masker(source.body, masks, rng)]
     losses = torch.stack(predictor.losses([Pair(source.head + body + source.tail, target) for body in bodies]))
     return torch.from_numpy(masks), losses[1:] - losses[0]

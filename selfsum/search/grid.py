@@ -140,7 +140,7 @@ def measure(rewards: Sequence[PredictorReward], case: Case) -> list[Earned]:
         for own, other, mixed in zip(*(_token_rewards(rewards, *pair) for pair in pairs), strict=True)
     ]
 
-# %% ../../nbs/05_grid_search.ipynb #891217ee
+# %% ../../nbs/05_grid_search.ipynb #50225927
 def search(
     sets: Sequence[Mapping[str, Any]],  # each with a `predictor` and settings of the reward
     cases: Sequence[Case],
@@ -152,15 +152,20 @@ def search(
     load = lru_cache(1)(lambda name: PredictorReward(name, idf, **shared | {"estimator": "exact"}))
     table, results = digest(idf.table), []
 
-    def compute(one: Mapping[str, Any], case: Case) -> list[Earned]:
-        own = {name: value for name, value in one.items() if name != "predictor"}
-        return measure([load(one["predictor"]).using(**own, **variant) for variant in variants(one["estimator"])], case)
+    @lru_cache(1)  # made once for a pass set, and only if one of its cases is not on disk
+    def rewards(number: int) -> list[PredictorReward]:
+        own = dict(sets[number])
+        base = load(own.pop("predictor"))
+        return [base.using(**own, **variant) for variant in variants(own["estimator"])]
+
+    def compute(number: int, case: Case) -> list[Earned]:
+        return measure(rewards(number), case)
 
     with progress(None, "Searching", total=len(sets) * len(cases), unit="case", smoothing=0) as bar:
-        for one in sets:
+        for number, one in enumerate(sets):
             earned = []
             for case in cases:
-                earned.append(kept(run.folder / "cases", [one, shared, case, table], partial(compute, one, case)))
+                earned.append(kept(run.folder / "cases", [one, shared, case, table], partial(compute, number, case)))
                 bar.update()
             for i, variant in enumerate(variants(one["estimator"])):
                 results.append(Result({**one, **variant}, [Earned(*case[i]) for case in earned]))
