@@ -187,6 +187,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'selfsum.human.study.Study.systems': ('lib/human/study.html#study.systems', 'selfsum/human/study.py'),
                                      'selfsum.human.study._shuffled': ('lib/human/study.html#_shuffled', 'selfsum/human/study.py'),
                                      'selfsum.human.study.rater_name': ('lib/human/study.html#rater_name', 'selfsum/human/study.py')},
+            'selfsum.kernel': {'selfsum.kernel.end_quietly': ('lib/kernel.html#end_quietly', 'selfsum/kernel.py')},
             'selfsum.metrics.base': { 'selfsum.metrics.base.MetricSettings': ( 'lib/metrics/base.html#metricsettings',
                                                                                'selfsum/metrics/base.py'),
                                       'selfsum.metrics.base.Scores': ('lib/metrics/base.html#scores', 'selfsum/metrics/base.py'),

@@ -11,11 +11,13 @@ from types import NoneType
 from typing import Any
 
 from .errors import SelfsumError, unknown
+from .kernel import end_quietly
 from .settings import convert, given
 
 # %% ../nbs/lib/parameters.ipynb #21415055
 def check_parameters(namespace: Mapping[str, Any], declared: Collection[str]) -> None:
     "Refuse any name that papermill put into `namespace` and the parameters cell had not `declared`."
+    end_quietly()  # here, because this is the one call with which every chapter begins
     ipython_names = {"In", "Out", "get_ipython", "exit", "quit", "open"}
     valid = [name for name in declared if not name.startswith("_") and name not in ipython_names]
     for name, value in namespace.items():
