@@ -19,7 +19,7 @@ from selfsum.reward.credit import Credit
 from selfsum.reward.mix import fit_mix
 from selfsum.reward.reference import BertScoreReward
 from selfsum.reward.spans import earn
-from selfsum.rl.baselines import gae, leave_one_out
+from selfsum.rl.baselines import Critic, critic_losses, gae, leave_one_out
 from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Policy
 from selfsum.rl.reinforce import discounted_returns
@@ -72,6 +72,56 @@ def test_gae_by_hand():
     )
 
 
+def critic_case(model, ppo, **settings):
+    """`critic_losses` on episodes of two actions and of one, each in a rollout of its own, with γ = 0.5.
+
+    The rewards are 1, 2 and 3, so the end value is 2 and the returns are 2.5, 3 and 4. The critic says 1, 2 and 5.
+    """
+
+    class Fixed(Critic):
+        def __call__(self, states):
+            assert self.moments is None  # it has not yet seen the returns that it is to predict
+            return torch.tensor([1.0, 2.0, 5.0])
+
+    settings = RLSettings(gamma=0.5, gae_lambda=0.5, ppo_epochs=3, **settings)
+    policy, critic = Policy(load_summarizer(model, max_new_tokens=2), settings), Fixed()
+    rollouts = [
+        policy.sample([DOCUMENT]),
+        Policy(load_summarizer(model, max_new_tokens=1), settings).sample([REFERENCE]),
+    ]
+    rewards, returns = [torch.tensor([1.0, 2.0]), torch.tensor([3.0])], torch.tensor([2.5, 3.0, 4.0])
+    losses, explained = critic_losses(policy, critic, rollouts, rewards, returns, settings, ppo)
+    old = [rollout.taken(policy.evaluate(rollout)[0]).detach() for rollout in rollouts]
+
+    def slopes(loss, ratio=1.0):
+        "How hard `loss` pushes each action up, once all have become `ratio` times as probable."
+        taken = [(own + math.log(ratio)).requires_grad_() for own in old]
+        sum(map(loss, rollouts, taken, [slice(0, 2), slice(2, 3)])).backward()
+        return (-torch.cat([own.grad for own in taken])).tolist()
+
+    return losses, explained, critic, slopes
+
+
+def test_the_value_baseline_by_hand(bart):
+    (loss,), explained, critic, slopes = critic_case(bart, ppo=False)
+    assert slopes(loss) == pytest.approx([1.5, 1, -1])  # returns less values, whatever λ is
+    assert explained == pytest.approx(1 - (7 / 6) / (7 / 18))  # the variances of those, and of the returns
+    assert critic.moments[-1, -2:].tolist() == pytest.approx([3, 9.5])  # it has learnt three returns, with that sum
+    (loss,), _, _, slopes = critic_case(bart, ppo=False, normalize_returns=True)
+    assert slopes(loss) == pytest.approx([gap / (7 / 6) ** 0.5 for gap in (1, 0.5, -1.5)], abs=1e-5)
+
+
+def test_ppo_by_hand(bart):
+    # δ = 1 + 0.5 × 2 − 1 = 1; 2 + 0.5 × 2 − 2 = 1; 3 + 0.5 × 2 − 5 = −1. γλ = 0.25.
+    losses, _, _, slopes = critic_case(bart, ppo=True)
+    assert len(losses) == 3
+    for loss in losses:
+        assert slopes(loss) == pytest.approx([1.25, 1, -1], abs=1e-5)
+        assert slopes(loss, 1.1) == pytest.approx([1.375, 1.1, -1.1], abs=1e-5)
+        assert slopes(loss, 1.5) == pytest.approx([0, 0, -1.5], abs=1e-5)  # the good actions have gained enough
+        assert slopes(loss, 0.5) == pytest.approx([0.625, 0.5, 0], abs=1e-5)
+
+
 def test_leave_one_out_keeps_documents_apart():
     returns = [torch.tensor([r, r]) for r in (1.0, 2.0, 6.0, 10.0, 10.0, 10.0)]
     assert leave_one_out(returns, samples=3)[::2].tolist() == [-3, -1.5, 4.5, 0, 0, 0]
@@ -85,22 +135,29 @@ def test_each_algorithm_learns_the_letter_t(tiny, algorithm):
     assert run.folder.name == f"letter-t-{algorithm}" and rewards[0] < 1 and rewards[-1] > 4
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{"algorithm": "ppo", "reward": "letter-t", "lora_rank": 2}, {"reward": "rouge + 0.01*chrf", "validate_every": 1}],
-    ids=["ppo", "self-critical"],
-)
-def test_resuming_is_exact(tiny, tmp_path, settings):
-    settings = tiny | settings | {"test_documents": 0, "freeze_encoder": False}
-    selfsum.train("sample", out=tmp_path / "twice", **settings | {"updates": 2})
+def resumed_and_unbroken(settings, folder):
+    "Two runs of four updates, the first of which paused after two. They must end with the same, changed weights."
+    settings = settings | {"test_documents": 0, "freeze_encoder": False}
+    selfsum.train("sample", out=folder / "twice", **settings | {"updates": 2})
     twice, once = (
-        selfsum.train("sample", out=tmp_path / name, **settings | {"updates": 4}) for name in ("twice", "once")
+        selfsum.train("sample", out=folder / name, **settings | {"updates": 4}) for name in ("twice", "once")
     )
-    assert same_weights(twice.model, once.model) and not same_weights(once.model, tiny["model"])
-    if best := load_checkpoint(once, "best"):
-        rewards = [row["reward"] for row in once.lines("metrics") if row["split"] == "validation"][1:]
-        assert best["update"] == 1 + rewards.index(max(rewards))
-        assert f"by {best['update']} updates" in (once.model / "README.md").read_text(encoding="utf-8")
+    assert same_weights(twice.model, once.model) and not same_weights(once.model, settings["model"])
+    return twice, once
+
+
+def test_resuming_ppo_is_exact(tiny, tmp_path):
+    runs = resumed_and_unbroken(tiny | {"algorithm": "ppo", "reward": "letter-t", "lora_rank": 2}, tmp_path)
+    assert [load_checkpoint(run, "best") for run in runs] == [None, None]
+
+
+def test_resuming_self_critical_training_is_exact_and_keeps_the_best_update(tiny, tmp_path):
+    for run in resumed_and_unbroken(tiny | {"reward": "rouge + 0.01*chrf", "validate_every": 1}, tmp_path):
+        rewards = [row["reward"] for row in run.lines("metrics") if row["split"] == "validation"]
+        best = rewards.index(max(rewards))
+        assert len(rewards) == 5 and 0 < best < 4, rewards  # or else this case would show nothing
+        assert load_checkpoint(run, "best")["update"] == best
+        assert f"by {best} updates" in (run.model / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_paper_preset_is_as_published():
