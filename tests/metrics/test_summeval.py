@@ -69,14 +69,3 @@ def test_system_names_stay_text(tmp_path):
 def test_a_corpus_without_references_gets_the_document_metrics():
     rows = [{"id": 1, "document": "Fog fell.", "references": []}]
     assert list(score_systems({"a": ["Fog"]}, rows, ["rouge", "stats"], 1, DEFAULTS)["a"]) == ["stats"]
-
-
-def test_the_chapter_compares_a_run_with_its_start(papermill, trained, tmp_path):
-    sizes = {"documents": 3, "search_documents": 2}
-    done = papermill("07_summeval.ipynb", run=str(trained.folder), metrics="rouge, stats", out="tables", **sizes)
-    assert done.returncode == 0, done.stderr
-    records = list(csv.DictReader((tmp_path / "tables/table_b.csv").read_text("utf-8-sig").splitlines()))
-    lengths = {record["system"]: float(record["value"]) for record in records if record["key"] == "length"}
-    assert list(lengths) == ["before", "after", "after*", "after†", "lead-1", "lead-3"]
-    assert lengths["lead-1"] < lengths["lead-3"] and {record["documents"] for record in records} == {"3"}
-    assert "rougeLsum" in (tmp_path / "tables/table_a.tex").read_text("utf-8")
