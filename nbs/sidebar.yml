@@ -15,6 +15,7 @@ website:
           - 09_bertscore_rl.ipynb
           - 10_algorithms.ipynb
           - 11_metric.ipynb
+          - 12_checking.ipynb
       - section: Guides
         contents:
           - guides/data.qmd
