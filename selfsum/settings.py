@@ -82,9 +82,10 @@ class Settings:
                 raise unknown("setting", name, cls.names())
         return cls(**values)
 
-    def part(self, kind: "type[Settings]") -> dict[str, Any]:
-        "The values of those settings that `kind` declares."
-        return {name: getattr(self, name) for name in kind.names()}
+    def part(self, kind: "type[Settings]", role: str | None = None) -> dict[str, Any]:
+        "The values of those settings that `kind` declares. For a `role`, one named `<role>_<name>` wins if it is set."
+        own = {name: getattr(self, f"{role}_{name}", None) for name in kind.names()} if role else {}
+        return {name: getattr(self, name) for name in kind.names()} | given(**own)
 
 
 def given(**values: Any) -> dict[str, Any]:

@@ -41,9 +41,10 @@ def test_there_is_no_hidden_top_k(make_model):
     assert len(drawn) > 450 and not drawn & set(policy.tokenizer.all_special_ids)
 
 
+@pytest.mark.parametrize("shape", [{}, {"temperature": 0.7}, {"temperature": 1.5, "top_k": 8}], ids=str)
 @pytest.mark.parametrize("family", ["bart", "t5"])
-def test_training_sees_the_distribution_that_was_sampled(family, request, monkeypatch):
-    policy = make_policy(request.getfixturevalue(family), samples=3, eos_ban=3, train_eos=True)
+def test_training_sees_the_distribution_that_was_sampled(family, shape, request, monkeypatch):
+    policy = make_policy(request.getfixturevalue(family), samples=3, eos_ban=3, train_eos=True, **shape)
     policy.model.lm_head.register_forward_hook(lambda _, __, logits: logits + 5 * (torch.arange(500) == policy.end))
     seen, multinomial = [], torch.multinomial
     monkeypatch.setattr(torch, "multinomial", lambda p, n: seen.append(p) or multinomial(p, n))
@@ -53,6 +54,26 @@ def test_training_sees_the_distribution_that_was_sampled(family, request, monkey
     trained_on = policy.log_probs(rollout)[0].exp().split(lengths)
     for step, probabilities in enumerate(seen):
         torch.testing.assert_close(probabilities, torch.stack([own[step] for own in trained_on if len(own) > step]))
+
+
+def test_temperature_and_top_k_by_hand(bart):
+    policy = make_policy(bart, max_new_tokens=1, eos_ban=1, temperature=0.5, top_k=3)
+    rollout = sample(policy, DOCUMENTS[:1])
+    logits = policy.model(rollout.input_ids, decoder_input_ids=torch.tensor([[2, 0]])).logits[0, -1].detach()
+    logits[policy.tokenizer.all_special_ids] = -torch.inf
+    best, tokens = logits.topk(3)
+    torch.testing.assert_close(
+        policy.log_probs(rollout)[0].exp()[0], torch.zeros(500).scatter(0, tokens, (2 * best).softmax(0))
+    )
+
+
+def test_top_k_keeps_its_choices_once_the_policy_has_moved(bart):
+    policy = make_policy(bart, top_k=2)
+    rollout = sample(policy)
+    for weight in policy.model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    log_probs, reference = policy.log_probs(rollout)
+    assert rollout.taken(log_probs).min() > -50 and 0 < distance(log_probs, reference).max() < 50
 
 
 def test_the_forced_first_token_is_no_action(bart):

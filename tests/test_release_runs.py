@@ -28,7 +28,7 @@ STORED = [
     for name, about in json.loads(path.read_bytes()).items()
 ]
 # Release dac90bf logged a span's value once and trained on it at each of its tokens. Only the training must stay.
-MISLOGGED = {("release-dac90bf", "own-spans"): {"reward", "raw_reward"}}
+MISLOGGED = {("release-dac90bf", name): {"reward", "raw_reward"} for name in ("own-spans", "quick", "thesis-mix")}
 
 
 @pytest.fixture(params=STORED)

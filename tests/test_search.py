@@ -1,6 +1,7 @@
 """The distractor tests, and the thesis's whole grid on tiny models."""
 
 import json
+import shutil
 from itertools import pairwise
 
 import numpy as np
@@ -52,3 +53,13 @@ def test_the_full_grid_costs_sixteen_pass_sets_and_resumes(bart, make_model, tmp
     (tmp_path / "winner.json").write_text(json.dumps(winner))
     config = plan_training({"dataset": "sample", "config": tmp_path / "winner.json"})[0]
     assert {name: getattr(config, name) for name in winner} == winner
+
+
+def test_a_predictor_retrained_in_place_is_measured_again(bart, make_model, tmp_path):
+    folder, cases = shutil.copytree(bart, tmp_path / "predictor"), grid.make_cases(ROWS)
+    sets = [{"predictor": str(folder), "estimator": "gradient"}]
+    first, *_ = grid.search(sets, cases, TABLE, Run(tmp_path))
+    shutil.copy(f"{make_model('bart', seed=1)}/model.safetensors", folder)
+    second, *_ = grid.search(sets, cases, TABLE, Run(tmp_path))
+    (direct,) = PredictorReward(folder)([cases[0].document], [cases[0].summary])
+    assert first.cases[0].own != second.cases[0].own == pytest.approx([span.value for span in direct.spans])

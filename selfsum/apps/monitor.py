@@ -217,7 +217,8 @@ def _visit(run: Run) -> None:
     config, samples = progress.config, progress.samples
     about = [f"{name} {config[name]}" for name in ("stage", "model", "dataset", "preset") if name in config]
     done = f"Update {progress.update:,}" + (f" of {config['updates']:,}" if "updates" in config else "")
-    st.text("  ·  ".join([done, *about]))
+    kept = [f"the model is from update {run.kept:,}"] if run.kept not in (None, progress.update) else []
+    st.text("  ·  ".join([done, *kept, *about]))
     if not progress.curves:
         st.info("Nothing has been logged yet. This page refreshes by itself.")
         return

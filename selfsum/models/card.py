@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import SelfsumError
-from .loading import load_config, locate
-from .pointer import POINTER
+from .loading import from_scratch, load_config, locate
+from ..runs._damage import read_json, writing
 
 # %% ../../nbs/lib/models/card.ipynb #0c0ab51c
 Role = Literal["summarizer", "predictor"]
@@ -59,17 +59,15 @@ from transformers import pipeline
 
 text = {prompt!r} + document + "\\n\\nTL;DR:"
 print(pipeline("text-generation", folder)(text, do_sample=False, return_full_text=False)[0]["generated_text"])""",
-    POINTER: """\
-import selfsum
-
-print(selfsum.summarize(document, folder))""",
 }
 
 
-def _kind(model: Any, tokenizer: Any) -> str:
-    if model.config.is_encoder_decoder:
-        return POINTER if model.config.model_type == POINTER else "encoder-decoder"
-    return "chat" if tokenizer.chat_template else "decoder-only"
+def _usage(model: Any, tokenizer: Any) -> str:
+    "The code that runs `model`. A network of our own gives its own."
+    family = (
+        "encoder-decoder" if model.config.is_encoder_decoder else "chat" if tokenizer.chat_template else "decoder-only"
+    )
+    return getattr(model.config, "usage", _USAGE[family])
 
 
 def save_model(
@@ -81,15 +79,16 @@ def save_model(
     history: str,  # a sentence on how it was trained
 ) -> None:
     partial = folder.with_name(folder.name + ".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    model.save_pretrained(partial)
-    tokenizer.save_pretrained(partial)
     stored = json.dumps({"role": role, **settings}, indent=2)
     reads, does = ("document", "summarizes it") if role == "summarizer" else ("summary", "predicts its document")
-    usage = _USAGE[_kind(model, tokenizer)].format(reads=reads, **settings)
+    usage = _usage(model, tokenizer).format(reads=reads, **settings)
     card = _CARD.format(role=role, history=history, reads=reads, does=does, usage=usage, settings=stored)
-    (partial / "selfsum.json").write_text(stored, encoding="utf-8")
-    (partial / "README.md").write_text(card, encoding="utf-8")
+    shutil.rmtree(partial, ignore_errors=True)
+    with writing(folder, leftovers=partial):
+        model.save_pretrained(partial)
+        tokenizer.save_pretrained(partial)
+        (partial / "selfsum.json").write_text(stored, encoding="utf-8")
+        (partial / "README.md").write_text(card, encoding="utf-8")
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
 
@@ -101,13 +100,13 @@ def stored_settings(name: str | Path, role: Role) -> dict[str, Any]:
     "How the model `name` expects to be used in `role`. There is always a `prompt`."
     file = Path(locate(name), "selfsum.json")
     if not file.exists():
-        if name == POINTER:  # one that is yet to be built
+        if from_scratch(name):
             return {"prompt": ""}
         config = load_config(name)
         if role == "summarizer" and not config.is_encoder_decoder:
             return {"prompt": "Summarize this article in one sentence.\n\n"}
         return {"prompt": _T5_PROMPTS[role] if config.model_type.endswith("t5") else ""}
-    settings: dict[str, Any] = json.loads(file.read_text(encoding="utf-8"))
+    settings: dict[str, Any] = read_json(file, "Restore it or, in a run folder, run the training command again.")
     if (trained := settings.pop("role")) != role:
         raise SelfsumError(f"{name} was trained as a {trained}, and a {role} is needed here.")
     return settings

@@ -25,6 +25,8 @@ BARRED = -1e9  # a logit of zero probability; finite, so that 0 × log 0 in the 
 
 class PointerConfig(PretrainedConfig):  # type: ignore[misc]
     model_type = POINTER
+    summarizer_only = True  # its vocabulary differs by document, so it cannot be a predictor
+    usage = "import selfsum\n\nprint(selfsum.summarize(document, folder))"  # for its model card
 
     def __init__(
         self,

@@ -16,9 +16,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import GenerationConfig
 
+from .._released import SummarizerOfRelease
 from ..errors import progress
+from ._following import Followed, in_pieces
 from .card import save_model, stored_settings
-from .decoders import Decoder, Seq2SeqDecoder, Step
+from .decoders import Decoder, Seq2SeqDecoder
 from selfsum.models.loading import (
     DEFAULT_MODEL,
     DeviceSettings,
@@ -64,7 +66,7 @@ def _checkpoint_settings(model: Any) -> dict[str, Any]:
     )
 
 
-class Summarizer:
+class Summarizer(SummarizerOfRelease):
     "Writes summaries with an encoder-decoder. `settings` override those stored with the model."
 
     decoder_kind: type[Decoder] = Seq2SeqDecoder
@@ -153,18 +155,24 @@ class Summarizer:
         "The model, once it has read these `inputs`."
         return self.decoder_kind(self.model, ids, mask)
 
-    def follow(self, decoder: Decoder, sequences: Sequence[Sequence[int]]) -> tuple[Step, Tensor]:
-        "Feed each row its sequence. Gives the step that comes before each token, and a mask of the real ones."
+    def _followed(self, decoder: Decoder, sequences: Sequence[Sequence[int]]) -> Followed:
+        "The model's view before each token of `sequences`, of which the decoder's documents have equally many."
         ids, real = pad([[*self.prefix, *sequence] for sequence in sequences], self.padding, self.model.device)
+        wanted = F.pad(real[:, len(self.prefix) :], (len(self.prefix) - 1, 1))
         with self.settings.autocast():
-            logits, states = (part[:, len(self.prefix) - 1 : -1] for part in decoder.feed(ids))
-        return Step(logits, states), real[:, len(self.prefix) :]
+            view = decoder.follow(ids, wanted)
+
+        def logits(features: Tensor) -> Tensor:
+            with self.settings.autocast():
+                return view.logits(features).float()
+
+        return view._replace(logits=logits)
 
     def log_likelihoods(self, decoder: Decoder, sequences: Sequence[Sequence[int]]) -> Tensor:
         "The log-probability of every token of `sequences`, end to end."
-        step, real = self.follow(decoder, sequences)
-        tokens = torch.tensor([token for sequence in sequences for token in sequence], device=real.device).long()
-        return -F.cross_entropy(step.logits[real].float(), tokens, reduction="none")
+        tokens = torch.tensor([token for own in sequences for token in own], device=self.model.device).long()
+        views = [self._followed(decoder, sequences)]
+        return -in_pieces(lambda place, logits: F.cross_entropy(logits, tokens[place], reduction="none"), views)
 
     def generate(self, documents: Sequence[str]) -> list[list[int]]:
         "The tokens chosen for one batch of documents, with the end token where the model chose to end."

@@ -15,11 +15,13 @@ from ..data.files import Row
 from ..errors import progress
 from ..metrics.rouge import rouge
 from ..models.predictor import Predictor, PredictorSettings
-from ..reward.letter import t_share
+from ..models.summarizer import Summarizer
+from .rewards import kinds_of
 from ..reward.predictor import summary_scores
 from ..reward.spans import reads_references
 from ..rl.loop import References, Trainer
 from ..rl.policy import Episode
+from ..runs._damage import read_json
 from ..runs.folder import Run
 
 # %% ../../nbs/lib/pipeline/comparison.ipynb #b1a29814
@@ -28,20 +30,26 @@ def lead(document: str, words: int) -> str:
 
 
 def further_measures(rows: Sequence[Row], summaries: Sequence[str], reward: str) -> dict[str, list[float]]:
-    "ROUGE for the rows that have references, and the share of T-words if that is the task."
-    measures = {"t_share": [t_share(summary) for summary in summaries]} if reward == "letter-t" else {}
+    "ROUGE for the rows that have references, and any measures that the reward brings."
+    measures = {name: list(map(own, summaries)) for kind in kinds_of(reward) for name, own in kind.measures.items()}
     if known := [i for i, row in enumerate(rows) if row["references"]]:
         measures |= rouge([summaries[i] for i in known], [rows[i]["references"] for i in known])
     return measures
 
 # %% ../../nbs/lib/pipeline/comparison.ipynb #f717bc3a
+def _copying(summarizer: Summarizer, like: Episode) -> Episode:
+    "The episode in which `summarizer` would write the document's opening, at the length of another's summary."
+    text = lead(like.document, len(like.summary.split()))
+    tokens = summarizer.tokens(like.document, text)
+    return Episode(like.document, text, tokens.body, tokens.spans, False, like.references)
+
+
 def _episodes(trainer: Trainer, documents: Sequence[str], references: References) -> dict[str, list[Episode]]:
     policy, pieces = trainer.policy, trainer.pieces(documents, references)
     after = [e for piece in progress(pieces, "Test, after") for e in policy.summarize(*piece).episodes]
     with policy.as_reference():
         before = [e for piece in progress(pieces, "Test, before") for e in policy.summarize(*piece).episodes]
-    copied = [Episode(e.document, lead(e.document, len(e.summary.split())), [], [], False, e.references) for e in after]
-    return {"before": before, "after": after, "lead": copied}
+    return {"before": before, "after": after, "lead": [_copying(policy.summarizer, episode) for episode in after]}
 
 
 def compare(
@@ -50,6 +58,7 @@ def compare(
     reward: str,  # the reward's name
     judge: str | None,  # a model that scores how well each summary predicts its document
     run: Run,
+    judging: PredictorSettings | None = None,  # the judge's limit and precision; by default the summarizer's
 ) -> None:
     documents = [row["document"] for row in rows]
     references = [row["references"] for row in rows] if reads_references(trainer.reward) else []
@@ -67,7 +76,8 @@ def compare(
     if judge:
         reading = trainer.policy.summarizer.settings
         model = Predictor(
-            judge, PredictorSettings(max_document_tokens=reading.max_document_tokens, precision=reading.precision)
+            judge,
+            judging or PredictorSettings(max_document_tokens=reading.max_document_tokens, precision=reading.precision),
         )
         scores = [
             summary_scores(model, [document] * len(systems), [system["summaries"][i] for system in systems.values()])
@@ -82,5 +92,9 @@ def compare(
 def read_comparison(run: Run) -> dict[str, Any] | None:
     "What `compare` stored, unless the run has been set to go further since."
     path = run.folder / "comparison.json"
-    stored = json.loads(path.read_bytes()) if path.exists() else None
-    return stored if stored and stored["update"] == run.config["updates"] else None
+    stored = read_json(path, "Delete it, or run the training command again.") if path.exists() else None
+    return (
+        stored
+        if stored and stored["update"] == (run.done if run.closed and run.done else run.config["updates"])
+        else None
+    )

@@ -7,8 +7,8 @@ __all__ = ['StageConfig', 'TrainConfig', 'FinetuneConfig', 'plan_training', 'pla
 
 # %% ../../nbs/lib/pipeline/configs.ipynb #7e185bb7
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,17 @@ from ..data.corpus import TrainPart
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
 from ..metrics.evaluation import metric_names
-from ..models.loading import default_device
+from ..models._fingerprint import weights_fingerprint
+from ..models.card import Role
+from ..models.loading import Precision, default_device
 from ..models.summarizer import SummarizerSettings
 from .presets import Preset, choose_preset, finetune_preset, rl_preset, usual_algorithm
-from .rewards import RewardChoice
+from .rewards import RewardChoice, name_of
+from ..reward.about import declared, python_name
+from ..reward.spans import Reward
 from ..rl.loop import RLSettings
-from ..runs.folder import Run, default_folder, read_settings
+from ..runs._resuming import Terms
+from ..runs.folder import Run, _read_json, default_folder, read_settings
 from ..settings import bounded, convert
 from ..sft.trainer import SFTSettings
 
@@ -43,6 +48,11 @@ class TrainConfig(StageConfig, SummarizerSettings, RewardChoice, RLSettings):
     validation_metrics: str | None = None  # to log beside ROUGE, as `selfsum evaluate` names them: "bertscore, supert"
     test_documents: int = bounded(200, 0)  # for the before/after report; 0 leaves it out
     judge: str | None = "distilbert/distilgpt2"  # scores summaries in the report, and takes no part in training
+    # Each model's own limit and precision. None takes max_document_tokens or precision, which stand for all models.
+    summarizer_max_document_tokens: int | None = bounded(None, 1)
+    summarizer_precision: Precision | None = None
+    judge_max_document_tokens: int | None = bounded(None, 1)
+    judge_precision: Precision | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,50 +67,101 @@ class FinetuneConfig(StageConfig, SFTSettings):
     summaries_from: str | None = None  # a summarizer whose own summaries stand in for references
     validation_documents: int | None = bounded(None, 1)  # None takes all
 
-# %% ../../nbs/lib/pipeline/configs.ipynb #07163e78
-def _given(settings: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
-    "The user's settings with those of their `config` file, and their `out` folder."
-    values = dict(settings)
+# %% ../../nbs/lib/pipeline/configs.ipynb #72cb6e24
+_FOR_ALL_MODELS = ("max_document_tokens", "precision")
+
+
+def _given(settings: Mapping[str, Any]) -> tuple[dict[str, Any], str | None, bool]:
+    "The user's settings over those of their `config` file; their `out` folder; and whether that file is a run's."
+    values, complete = dict(settings), False
     if config := convert("config", values.pop("config", None), str | None):
-        values = read_settings(config) | values
-    out = convert("out", values.pop("out", None), str | None)
-    return values, out
+        values, complete = _over(read_settings(config), values), "data_fingerprint" in _read_json(Path(config))
+    return values, convert("out", values.pop("out", None), str | None), complete
 
 
-def _run(config: StageConfig, out: str | Path | None, stage: str) -> Run:
-    return Run(out or default_folder(config.dataset, config.preset, stage))
+def _over(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    "`given` over `base`. A limit or a precision for all models also replaces each model's own."
+    general = tuple(f"_{name}" for name in _FOR_ALL_MODELS if name in given)
+    return {name: value for name, value in base.items() if not name.endswith(general)} | dict(given)
 
 
-def _stage(reward: str, algorithm: str | None) -> str:
+def _resolved(preset: Mapping[str, Any], given: Mapping[str, Any], run: Run, stage: str) -> dict[str, Any]:
+    if not run.started or (config := run.config).get("stage") != stage:
+        return _over(preset, given)
+    stored, dropped = read_settings(run.folder / "config.json"), set(config.get("asked", ())) - given.keys()
+    values = {name: value for name, value in stored.items() if name not in dropped}
+    values |= {name: preset[name] for name in dropped & preset.keys()}
+    if "updates" in dropped and not run.closed:
+        values["updates"] = max(stored["updates"], values.get("updates", 0))
+    elif "updates" in dropped:
+        values["updates"] = stored["updates"]
+    return values | dict(given)
+
+
+def _stage(reward: str, algorithm: str | None, own: Mapping[str, Reward]) -> str:
     "The name of the run's folder: `rl` for the main job, and otherwise what sets the run apart from it."
-    name = "rl" if reward == "predictor" else re.sub(r"[^\w.]+", "-", reward).strip("-.")
-    return name if algorithm in (None, usual_algorithm(reward)) else f"{name}-{algorithm}"
+    name = "rl" if reward == RewardChoice.reward else re.sub(r"[^\w.]+", "-", reward).strip("-.")
+    return name if algorithm in (None, usual_algorithm(reward, own)) else f"{name}-{algorithm}"
 
 
-def plan_training(settings: Mapping[str, Any]) -> tuple[TrainConfig, Run, str]:
-    "The full configuration, the run folder, and why that preset."
-    values, out = _given(settings)
-    if callable(reward := values.get("reward", "predictor")):
-        named = reward if hasattr(reward, "__name__") else type(reward)
-        reward = values["reward"] = f"{named.__module__}:{named.__name__}"
-    stage = _stage(reward := convert("reward", reward, str), values.get("algorithm"))
+def _located(values: Mapping[str, Any], out: str | None, stage: str) -> tuple[Run, str, str]:
     preset, reason = choose_preset(values, out, stage)
-    config = TrainConfig.of(rl_preset(preset, values) | values | {"preset": preset})
+    return Run(out or default_folder(convert("dataset", values["dataset"], str), preset, stage)), preset, reason
+
+
+def _of_object(reward: Reward, values: Mapping[str, Any], out: str | None) -> dict[str, Any]:
+    "The settings that a reward given as an object stands for. Version 0.1.0 knew any such by its Python name alone."
+    plain = python_name(reward)
+    run, _, _ = _located(values, out, _stage(plain, values.get("algorithm"), {}))
+    if not (told := declared(reward)) or (run.started and run.config.get("reward") == plain):
+        return {"reward": plain}
+    return {**told.settings, "reward": name_of(reward)}
+
+
+def plan_training(settings: Mapping[str, Any], own: Mapping[str, Reward] | None = None) -> tuple[TrainConfig, Run, str]:
+    "The full configuration, the run folder, and why that preset. `own` holds the user's rewards, if they are loaded."
+    (values, out, complete), own = _given(settings), own or {}
+    if callable(function := values.get("reward")):
+        values |= _of_object(function, values, out)
+        own = {values["reward"]: function}
+    reward = convert("reward", values.get("reward", RewardChoice.reward), str)
+    run, preset, reason = _located(values, out, _stage(reward, values.get("algorithm"), own))
+    base = {} if complete else rl_preset(preset, values, own)
+    config = TrainConfig.of(_resolved(base, values | {"preset": preset}, run, "rl"))
     plan_finetuning({"dataset": config.dataset, "preset": preset, "role": "summarizer", **config.finetune})
-    return config, _run(config, out, stage), reason
+    return config, run, reason
 
 
 def plan_finetuning(settings: Mapping[str, Any]) -> tuple[FinetuneConfig, Run, str]:
     "The same for supervised training."
-    values, out = _given(settings)
+    values, out, complete = _given(settings)
     if "role" not in values:
         raise SelfsumError("Name a role to train: summarizer or predictor.")
-    preset, reason = choose_preset(values, out, str(values["role"]))
-    config = FinetuneConfig.of(
-        finetune_preset(preset, str(values["dataset"]), values.get("model")) | values | {"preset": preset}
-    )
-    return config, _run(config, out, config.role), reason
+    run, preset, reason = _located(values, out, role := convert("role", values["role"], Role))
+    base = {} if complete else finetune_preset(preset, str(values["dataset"]), values.get("model"))
+    return FinetuneConfig.of(_resolved(base, values | {"preset": preset}, run, role)), run, reason
 
 
 def announce(config: StageConfig, run: Run, reason: str) -> None:
     say(f"Preset {config.preset}, {reason}. Device {default_device()}. Run folder {run.folder}.")
+
+# %% ../../nbs/lib/pipeline/configs.ipynb #e9301c7a
+def terms_of(
+    config: StageConfig,
+    settings: Mapping[str, Any],  # as the user gave them
+    run: Run,
+    models: Collection[str],  # the settings that name a model which the stage reads
+    reached: Callable[[], int],
+    rewards: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Terms:
+    "What the run folder needs in order to decide whether the run may go on."
+    fingerprints: dict[str, str] = {}
+    for name in models:
+        try:
+            fingerprints |= {name: weights_fingerprint(model)} if (model := getattr(config, name)) else {}
+        except SelfsumError:
+            if not run.finished:  # a finished run can be read without the models that it came from
+                raise
+    defaults = {setting.name: setting.default for setting in fields(config) if setting.default is not MISSING}
+    of_data = ("dataset", *SourceSettings.names())
+    return Terms(_given(settings)[0].keys(), defaults, of_data, fingerprints, rewards or {}, reached)

@@ -17,18 +17,22 @@ from ..data.files import Row
 from ..errors import SelfsumError, say
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
-from .configs import FinetuneConfig, announce, plan_finetuning
+from .configs import FinetuneConfig, announce, plan_finetuning, terms_of
 from ..reward.idf import IDF
+from ..runs._damage import read_json
 from ..runs.folder import Run
 from ..runs.ranks import processes
 from ..settings import given
+from ..sft.bookkeeping import last_checkpoint
 from ..sft.trainer import supervise
 
 # %% ../../nbs/lib/pipeline/finetune.ipynb #b8ff2645
 def _own_summaries(rows: list[Row], config: FinetuneConfig, run: Run) -> list[Row]:
     "`rows` with the summaries of `config.summaries_from` as their references."
     path = run.folder / "own_summaries.json"
-    known = json.loads(path.read_bytes()) if run.started and path.exists() else {}
+    known = (
+        read_json(path, "Delete it, and the summaries will be written again.") if run.started and path.exists() else {}
+    )
     if missing := [row["document"] for row in rows if row["document"] not in known]:
         lengths = {"max_document_tokens": config.max_document_tokens, "max_new_tokens": config.max_new_tokens}
         summarizer = load_summarizer(str(config.summaries_from), precision=config.precision, **lengths)
@@ -68,7 +72,8 @@ def finetune(
     **settings: Any,  # any field of `FinetuneConfig`, such as preset, model, updates or train_part
 ) -> Run:
     "Train on pairs of document and summary. The same call again resumes the run."
-    plan, run, reason = plan_finetuning(given(dataset=dataset, role=role, out=out, config=config) | settings)
+    settings = given(dataset=dataset, role=role, out=out, config=config) | settings
+    plan, run, reason = plan_finetuning(settings)
     announce(plan, run, reason)
     if processes() > 1:
         raise SelfsumError("Supervised training runs in one process. Start it without a launcher.")
@@ -76,7 +81,8 @@ def finetune(
     corpus = load_corpus(plan.dataset, plan)
     if plan.prompt is None:
         plan = replace(plan, prompt=stored_settings(plan.model, plan.role)["prompt"])
-    with run.claim(plan.role, asdict(plan), corpus.fingerprint()):
+    terms = terms_of(plan, settings, run, ["model", "summaries_from"], lambda: last_checkpoint(run)[0])
+    with run.claim(plan.role, asdict(plan), corpus.fingerprint(), terms):
         if not run.finished:
             _finetune(plan, corpus, run)
     say(f"The model is in {run.model}.")

@@ -17,6 +17,7 @@ from typing import Any
 from ..data.files import Row
 from ..errors import progress
 from ..metrics.evaluation import evaluate
+from ..models._fingerprint import weights_fingerprint
 from ..reward.predictor import PredictorReward, summary_scores
 from ..reward.support import Support, overlap, smoothed
 from ..runs.cache import kept
@@ -51,19 +52,23 @@ class Measures:
             yield from self._kept(recipe, own, measure)
 
     def _supported(self, rows: Sequence[Row]) -> list[Any]:
-        recipe = ["support", self.support_model, self.entailment_model]
+        recipe = [
+            "support",
+            *(name and weights_fingerprint(name) for name in (self.support_model, self.entailment_model)),
+        ]
         return list(self._by_document(recipe, rows, lambda *texts: self._support.explain_all(*texts)))
 
     def _scores(self, rows: Sequence[Row], **changes: Any) -> list[float]:
         predictor = cache(lambda: self._reward.using(**changes).predictor)
-        recipe = ["score", self.predictor, {**self.settings, **changes}]
+        recipe = ["score", weights_fingerprint(self.predictor), {**self.settings, **changes}]
         return list(self._by_document(recipe, rows, lambda *texts: summary_scores(predictor(), *texts)))
 
     def _metric(self, name: str, rows: Sequence[Row], **settings: Any) -> list[float]:
         def measure(documents: list[str], summaries: list[str]) -> list[float]:
             return evaluate(summaries, documents=documents, metrics=name, **settings).scores[name].rows[name]
 
-        return self._kept([name, settings], rows, measure)
+        weights = [weights_fingerprint(value) for key, value in settings.items() if key.endswith("_model")]
+        return self._kept([name, settings, weights], rows, measure)
 
     def blanc(self, rows: Sequence[Row]) -> list[float]:
         openings = [row | {"document": " ".join(row["document"].split()[:100])} for row in rows]
@@ -89,7 +94,7 @@ class Measures:
             return list(map(self._reward.by_word, summaries, self._reward(documents, summaries)))
 
         earned, supported = (
-            self._by_document(["reward", self.predictor, self.settings], rows, rewards),
+            self._by_document(["reward", weights_fingerprint(self.predictor), self.settings], rows, rewards),
             self._supported(rows),
         )
         present = [overlap(row["document"], row["summary"])[0] for row in rows]

@@ -6,7 +6,7 @@
 __all__ = ['Preset', 'usual_algorithm', 'finetune_preset', 'stage_presets', 'rl_preset', 'choose_preset']
 
 # %% ../../nbs/lib/pipeline/presets.ipynb #d8cbfe32
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,10 +14,11 @@ import torch
 
 from ..data.sources import HUB_CORPORA, short_name
 from ..errors import SelfsumError
-from ..models.loading import DEFAULT_MODEL, is_pointer
-from ..models.pointer import POINTER
-from .rewards import DENSE, FROM_REFERENCES
-from ..reward.mix import terms
+from ..models.loading import DEFAULT_MODEL
+from ._paper import published_preset, rl_values, supervised_values
+from .rewards import kinds_of
+from ..reward._kinds import Kind
+from ..reward.spans import Reward
 from ..runs.folder import Run, default_folder
 from ..settings import convert
 
@@ -74,7 +75,6 @@ _TABLE_6_1 = {
     ("thesis", "cnndm"): {"batch_size": 12, "learning_rate": 1e-5, "updates": 1100, "beta": 0.03, "gamma": 0.9},
     ("thesis-large", "cnndm"): {"batch_size": 5, "learning_rate": 1e-5, "updates": 300, "beta": 0.03, "gamma": 0.9},
 }
-_TABLE_4_1 = {"batch_size": 16, "learning_rate": 1e-5, "updates": 1200, "beta": 0.3, "gamma": 0.0}
 
 # %% ../../nbs/lib/pipeline/presets.ipynb #daa18078
 _QUICK_LENGTHS = {"max_document_tokens": 192, "max_new_tokens": 48}
@@ -100,22 +100,6 @@ _QUICK_RL = {
     "validation_documents": 32,
 }
 _QUICK_SAMPLE = {"updates": 16, "validate_every": 8}  # enough for a corpus this small
-_QUICK_LETTER = {
-    "updates": 20,
-    "validate_every": 10,
-    "checkpoint_every": 20,
-    "validation_documents": 16,
-    "test_documents": 50,
-    "no_repeat_ngram_size": 3,
-    "max_document_tokens": 64,
-    "max_new_tokens": 32,
-    "gamma": 0.0,
-    "normalize_returns": False,
-    "learning_rate": 5e-4,
-    "beta": 0.5,
-    "kl_target": None,
-    "guards": False,
-}
 _QUICK_SFT = {
     "model": DEFAULT_MODEL,
     "updates": 60,
@@ -129,77 +113,27 @@ _QUICK_SFT = {
     "validation_documents": 32,
 }
 
-# %% ../../nbs/lib/pipeline/presets.ipynb #2e2edaa6
-_PAPER_DECODING = {"max_document_tokens": 400, "min_new_tokens": 35, "max_new_tokens": 100, "num_beams": 10}
-_PAPER_SFT = {
-    "model": POINTER,
-    "updates": 200_000,
-    "batch_size": 32,
-    "micro_batch_size": 32,
-    "optimizer": "adagrad",
-    "learning_rate": 0.15,
-    "schedule": "constant",
-    "warmup_updates": 0,
-    "weight_decay": 0.0,
-    "label_smoothing": 0.0,
-    "dropout": 0.0,
-    "max_grad_norm": 2.0,
-    "coverage": True,
-    "compile": False,
-    "keep_best": True,
-    "validate_every": 5000,
-    "checkpoint_every": 5000,
-    "validation_documents": 1000,
-}
-_PAPER_RL = {
-    "predictor": DEFAULT_MODEL,
-    "updates": 20_000,
-    "batch_size": 12,
-    "learning_rate": 1e-4,
-    "max_grad_norm": 2.0,
-    "eos_ban": 35,
-    "train_eos": True,
-    "validate_every": 1000,
-    "checkpoint_every": 1000,
-    "validation_documents": 1000,
-    "test_documents": 2000,
-}
-_QUICK_POINTER_DECODING = {"max_document_tokens": 120, "min_new_tokens": 15, "max_new_tokens": 60, "num_beams": 4}
-_QUICK_POINTER_SFT = {
-    "vocabulary_size": 4000,
-    "embedding_size": 64,
-    "hidden_size": 64,
-    "updates": 600,
-    "batch_size": 16,
-    "learning_rate": 0.05,
-    "initial_accumulator": 1e-5,
-    "dropout": 0.1,
-    "validate_every": 200,
-    "checkpoint_every": 200,
-    "validation_documents": 64,
-}
-_QUICK_POINTER_RL = {"freeze_encoder": False, "batch_size": 8, "learning_rate": 1e-3, "eos_ban": 15}
-
 # %% ../../nbs/lib/pipeline/presets.ipynb #10aadd48
 _SELF_CRITICAL = {"rl_weight": 0.9984, "beta": 0.0, "kl_target": None, "normalize_returns": False, "keep_best": True}
 
 
-def usual_algorithm(reward: str) -> str:
-    names = terms(reward).keys()
-    if not names.isdisjoint(DENSE):
+def usual_algorithm(reward: str, own: Mapping[str, Reward] | None = None) -> str:
+    told = [kind.about for kind in kinds_of(reward, own)]
+    if any(term.dense for term in told):
         return "reinforce"
-    return "leave-one-out" if names.isdisjoint(FROM_REFERENCES) else "self-critical"
+    return "self-critical" if any(term.reads_references for term in told) else "leave-one-out"
 
 
-def _for_reward(reward: str, algorithm: str | None, credit: str | None) -> dict[str, Any]:
-    usual, dense = usual_algorithm(reward), [name in DENSE and credit != "summed" for name in terms(reward)]
+def _for_reward(kinds: Sequence[Kind], usual: str, algorithm: str | None, credit: str | None) -> dict[str, Any]:
+    dense = [kind.about.dense and credit != "summed" for kind in kinds]
     values: dict[str, Any] = {"algorithm": algorithm or usual}
-    values |= ({} if all(dense) else {"gamma": 1.0, "end_term": False}) | ({} if any(dense) else {"guards": False})
+    values |= {} if all(dense) else {"gamma": 1.0, "end_term": False, "train_eos": True}
+    values |= {} if any(dense) else {"guards": False}
     if values["algorithm"] == "leave-one-out":
         values["samples"] = 2
     if values["algorithm"] == usual == "self-critical":
         values |= _SELF_CRITICAL | {"samples": 1}
-    return values | ({"judge": None} if reward == "letter-t" else {})
+    return values
 
 # %% ../../nbs/lib/pipeline/presets.ipynb #dcf52851
 def _column(dataset: str) -> str:
@@ -209,19 +143,10 @@ def _column(dataset: str) -> str:
 def finetune_preset(preset: str, dataset: str, model: Any = None) -> dict[str, Any]:
     "The settings of supervised training, for either role."
     column, small = _column(dataset), _QUICK_SAMPLE if dataset == "sample" else {}
-    if preset == "quick" and is_pointer(model):
-        return (
-            _PAPER_SFT
-            | _QUICK_POINTER_SFT
-            | _QUICK_POINTER_DECODING
-            | ({"updates": 40, "validate_every": 20} if small else {})
-        )
+    if values := supervised_values(preset, model, bool(small)):
+        return values
     if preset == "quick":
         return _QUICK_SFT | _QUICK_LENGTHS | small
-    if preset == "paper":
-        if model and not is_pointer(model):
-            raise SelfsumError(f"The preset paper is for a pointer-generator, not {model}. Choose quick or thesis.")
-        return _PAPER_SFT | _PAPER_DECODING
     updates = {"updates": _THESIS_SFT_UPDATES[preset, column]}
     return _THESIS_SFT | _THESIS_MODELS[preset] | _THESIS_LENGTHS[column] | _THESIS_DECODING | updates
 
@@ -231,22 +156,22 @@ def stage_presets(preset: str, dataset: str) -> dict[str, str]:
     return {"summarizer": preset, "predictor": "thesis" if _column(dataset) == "cnndm" else preset}
 
 
-def rl_preset(preset: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def rl_preset(preset: str, given: Mapping[str, Any], own: Mapping[str, Reward] | None = None) -> dict[str, Any]:
     "The settings of reinforcement learning. They depend on the data set, reward, algorithm and model `given`."
     dataset, reward = str(given["dataset"]), given.get("reward", "predictor")
-    column, letter = _column(dataset), reward == "letter-t"
+    column, kinds = _column(dataset), kinds_of(reward, own)
     folders = {role: str(default_folder(dataset, own, role)) for role, own in stage_presets(preset, dataset).items()}
     if preset == "quick":
         values: dict[str, Any] = _QUICK_RL | _QUICK_LENGTHS | (_QUICK_SAMPLE if dataset == "sample" else {})
-        values |= _QUICK_POINTER_RL | _QUICK_POINTER_DECODING if is_pointer(given.get("model")) else {}
-        values |= _QUICK_LETTER if letter else {}
+        values |= rl_values(preset, given.get("model"))
     elif preset == "paper":
-        values = _PAPER_RL | _PAPER_DECODING | {"model": folders["summarizer"]}
+        values = rl_values(preset, None) | {"model": folders["summarizer"]}
     else:
-        table = _TABLE_4_1 if letter else _TABLE_6_1[preset, column]
-        values = _THESIS_RL | _THESIS_LENGTHS[column] | _THESIS_DECODING | table
+        values = _THESIS_RL | _THESIS_LENGTHS[column] | _THESIS_DECODING | _TABLE_6_1[preset, column]
         values |= {"model": folders["summarizer"], "predictor": folders["predictor"]}
-    return values | _for_reward(reward, given.get("algorithm"), given.get("credit"))
+    if reward == kinds[0].about.name:  # by itself, not in a mix
+        values |= kinds[0].presets.get(preset, {})
+    return values | _for_reward(kinds, usual_algorithm(reward, own), given.get("algorithm"), given.get("credit"))
 
 # %% ../../nbs/lib/pipeline/presets.ipynb #6f81a3ea
 def choose_preset(settings: Mapping[str, Any], out: str | Path | None, stage: str) -> tuple[str, str]:
@@ -258,7 +183,7 @@ def choose_preset(settings: Mapping[str, Any], out: str | Path | None, stage: st
     if short_name(dataset) not in HUB_CORPORA:
         default, reason = "quick", "the default for this data set"
     elif torch.cuda.is_available():
-        default, reason = "paper" if is_pointer(settings.get("model")) else "thesis", "since there is a CUDA GPU"
+        default, reason = published_preset(settings.get("model")), "since there is a CUDA GPU"
     else:
         default, reason = "quick", "since there is no CUDA GPU"
     for folder in [out] if out else [default_folder(dataset, preset, stage) for preset in (default, "quick", "thesis")]:

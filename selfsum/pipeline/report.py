@@ -103,7 +103,10 @@ class Report:
     def save(self) -> None:
         "Write `report.html`, one file with nothing to fetch."
         config = self.run.config
-        about = "{model} on {dataset}: preset {preset}, {updates} updates, seed {seed}.".format_map(config)
+        done, kept = self.run.done or config["updates"], self.run.kept
+        about = "{model} on {dataset}: preset {preset}, {done} updates, seed {seed}.".format(**config, done=done)
+        if kept not in (None, done):
+            about += f" The model holds the weights of update {kept}, which did best on validation."
         judged = f" The judge, {config['judge']}, took no part in training." if config["judge"] else ""
         parts = {"curves": b64encode(self.curves().png).decode(), "table": self.table(), "examples": self.examples(20)}
         write_text(self.run.folder / "report.html", _PAGE.format(about=as_html(about + judged), **parts))

@@ -7,7 +7,7 @@ __all__ = ['train']
 
 # %% ../../nbs/lib/pipeline/train.ipynb #11ac0aef
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -23,18 +23,20 @@ from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
 from ..models.loading import load_config, memory_advice
+from ..models.predictor import PredictorSettings
 from ..models.summarizer import SummarizerSettings
 from .comparison import compare, further_measures
-from .configs import TrainConfig, announce, plan_training
+from .configs import TrainConfig, announce, plan_training, terms_of
 from .finetune import finetune
 from .presets import stage_presets
 from .report import Report
-from .rewards import build_reward, own_rewards, reward_source
+from .rewards import build_reward, kinds_of, own_rewards, reward_source
+from ..reward._fingerprint import in_use
 from ..reward.idf import IDF
 from ..reward.spans import Reward, reads_references
 from ..rl.loop import Trainer, fit
 from ..rl.policy import Policy
-from ..runs.checkpoints import restore_best
+from ..runs.checkpoints import checkpoint_update, restore_best
 from ..runs.folder import Run, default_folder
 from ..runs.ranks import from_first, processes, rank
 from ..settings import given
@@ -62,6 +64,12 @@ def _ensure_supervised(config: TrainConfig, has_references: bool) -> None:
             finetune(config.dataset, role, preset=preset, **shared | config.finetune)
 
 
+def _models(config: TrainConfig) -> list[str]:
+    "The settings that name a model which training reads."
+    of_reward = (name for kind in kinds_of(config.reward) for name in kind.models)
+    return list(dict.fromkeys(["model", *["predictor"] * config.needs_predictor, *of_reward]))
+
+
 def _with_prompts(config: TrainConfig) -> TrainConfig:
     "`config` with the models' own prompts where it left them open."
     if config.prompt is None:
@@ -81,11 +89,19 @@ def _monitor(config: TrainConfig, rows: Sequence[Row], summaries: Sequence[str])
     return values
 
 
+def _notice_unseen_text(config: TrainConfig) -> None:
+    seen, paid = (config.part(PredictorSettings, role)["max_document_tokens"] for role in ("summarizer", "predictor"))
+    if config.needs_predictor and (config.long_documents == "windows" or paid > seen):
+        remedy = "Raise summarizer_max_document_tokens to let it read more"
+        say(f"The predictor pays for text after the summarizer's {seen:,} tokens. {remedy}.")
+
+
 def _train(config: TrainConfig, corpus: Corpus, run: Run, own: Mapping[str, Reward]) -> None:
     train = corpus.part(config.train_part)
     idf = IDF.fit(train["document"]) if config.idf_power and config.needs_predictor else None
-    summarizer = load_summarizer(config.model, **config.part(SummarizerSettings))
+    summarizer = load_summarizer(config.model, **config.part(SummarizerSettings, "summarizer"))
     report_cut(train["document"][:2000], summarizer.cuts, "summarizer")
+    _notice_unseen_text(config)
     trainer = Trainer(Policy(summarizer, config), build_reward(config, own, idf, train["document"]), config)
 
     supervised = reads_references(trainer.reward) or (config.algorithm == "self-critical" and config.rl_weight < 1)
@@ -108,12 +124,14 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, own: Mapping[str, Rewa
         return
     if idf:
         idf.save(run.folder)
-    updates = restore_best(run, trainer.policy.model) or config.updates
-    method = f"{updates} updates of {config.algorithm} on the reward {config.reward}"
+    kept = restore_best(run, trainer.policy.model)
+    method = f"{config.updates if kept is None else kept} updates of {config.algorithm} on the reward {config.reward}"
     trainer.policy.save(run.model, f"Trained from {config.model} on {config.dataset}, by {method}.")
     if config.test_documents:
-        compare(trainer, head(test, config.test_documents), config.reward, config.judge, run)
-    run.finish()
+        limits = config.part(PredictorSettings, "judge")
+        judging = PredictorSettings(max_document_tokens=limits["max_document_tokens"], precision=limits["precision"])
+        compare(trainer, head(test, config.test_documents), config.reward, config.judge, run, judging)
+    run.finish(kept)
 
 # %% ../../nbs/lib/pipeline/train.ipynb #39fd66af
 def train(
@@ -124,19 +142,24 @@ def train(
     **settings: Any,  # any field of `TrainConfig`, such as preset, model, reward, updates or seed
 ) -> Run:
     "Improve a summarizer from documents alone. The same call again resumes the run."
-    plan, run, reason = plan_training(given(dataset=dataset, out=out, config=config) | settings)
+    settings = given(dataset=dataset, out=out, config=config) | settings
+    own = own_rewards(plan_training(settings)[0], settings.get("reward"))
+    plan, run, reason = from_first(plan_training(settings, own))  # only the first process may see the run folder
     announce(plan, run, reason)
-    own = own_rewards(plan, settings.get("reward"))
     run.keep_apart(plan.model, plan.predictor)
     corpus = load_corpus(plan.dataset, plan)
-    if plan.judge and plan.test_documents:
+    if plan.judge and plan.test_documents and not run.finished:
         try:
             load_config(plan.judge)  # better to learn now than after training
         except SelfsumError as error:
             raise SelfsumError(f"{error} It is the report's judge; set judge to none to do without.") from error
     _ensure_supervised(plan, has_references=any(corpus.train["references"]))
     plan = _with_prompts(plan)
-    with nullcontext() if rank() else run.claim("rl", asdict(plan) | reward_source(own), corpus.fingerprint()):
+    with ExitStack() as held:
+        if not rank():
+            rewards = {name: held.enter_context(in_use(function)) for name, function in own.items()}
+            terms = terms_of(plan, settings, run, _models(plan), partial(checkpoint_update, run), rewards)
+            held.enter_context(run.claim("rl", asdict(plan) | reward_source(own), corpus.fingerprint(), terms))
         if not from_first(not rank() and run.finished):
             with memory_advice("micro_batch_size", "max_document_tokens"):
                 _train(plan, corpus, run, own)

@@ -6,14 +6,18 @@
 __all__ = ['attention_shares', 'Credit']
 
 # %% ../../nbs/lib/reward/credit.ipynb #467379fc
-from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..models._fingerprint import weights_fingerprint
 from ..models.predictor import Predictor
 from ..models.tokens import Tokens
-from .spans import Reward, Rewards, Span, earn, reads_references
+from ._wrapping import Batch, Wrapper
+from .about import About
+from .spans import Reward, Rewards, Span, paid
 
 # %% ../../nbs/lib/reward/credit.ipynb #72fcdd7e
 @torch.no_grad()
@@ -33,22 +37,33 @@ def attention_shares(predictor: Predictor, source: Tokens, document: str) -> Ten
     return (shares / shares.sum()).cpu()
 
 
-class Credit:
+class Credit(Wrapper):
     "`reward` with its total spread by the attention of `predictor` or, without one, paid at the end."
 
     def __init__(self, reward: Reward, predictor: Predictor | None = None) -> None:
-        self.reward, self.predictor, self.reads_references = reward, predictor, reads_references(reward)
+        super().__init__(reward)
+        self.reward, self.predictor = reward, predictor
         if predictor:
             predictor.model.set_attn_implementation("eager")  # the fused kinds keep no weights
+
+    def _own(self) -> dict[str, Any]:
+        return {"predictor": self.predictor and weights_fingerprint(self.predictor.name)}
+
+    @property
+    def about(self) -> About:
+        told = super().about
+        return replace(told, dense=told.dense and self.predictor is not None, shared=True)
 
     def _moved(self, total: float, document: str, summary: str) -> Rewards:
         if not (self.predictor and (source := self.predictor.source(summary)).body):
             return Rewards(terminal=total)
         shares = attention_shares(self.predictor, source, document).tolist()
-        return Rewards([Span(*span, share * total) for span, share in zip(source.spans, shares, strict=True)])
+        spans = [Span(*span, share * total) for span, share in zip(source.spans, shares, strict=True)]
+        return Rewards(spans, shared=True)
 
-    def __call__(
-        self, documents: Sequence[str], summaries: Sequence[str], references: Sequence[Sequence[str]] = ()
-    ) -> list[Rewards]:
-        totals = [rewards.total for rewards in earn(self.reward, documents, summaries, references)]
-        return list(map(self._moved, totals, documents, summaries))
+    def score(self, batch: Batch) -> list[Rewards]:
+        moved = []
+        for i, own in enumerate(super().score(batch)):
+            total = paid(own, batch.tokens[i] if batch.tokens else ())
+            moved.append(replace(self._moved(total, batch.documents[i], batch.summaries[i]), notes=own.notes))
+        return moved

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from ..data.export import write_text
 from ..models.tokens import word_indices
+from ..runs._damage import read_json
 from ..text import split_words
 
 # %% ../../nbs/lib/reward/idf.ipynb #ccc2cdcb
@@ -45,7 +46,11 @@ class IDF:
         "The table saved in a run folder, if there is one. The run's `model/` finds it too."
         folder = Path(folder).expanduser()
         path = (folder.parent if folder.name == "model" else folder) / "idf.json"
-        return cls(json.loads(path.read_bytes())) if path.exists() else None
+        return (
+            cls(read_json(path, "Restore it, or delete it to do without the saved IDF weights."))
+            if path.exists()
+            else None
+        )
 
     @cached_property
     def _rarest(self) -> float:

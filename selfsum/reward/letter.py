@@ -7,14 +7,19 @@ __all__ = ['USUAL_T_SHARE', 'letter_t_reward', 't_share']
 
 # %% ../../nbs/lib/reward/letter.ipynb #aca054fd
 from collections.abc import Sequence
+from typing import Any
 
+from ._kinds import Kind, described
+from .about import About
 from .spans import Rewards, Span
 from ..text import split_words
 
 # %% ../../nbs/lib/reward/letter.ipynb #ead2a3af
 USUAL_T_SHARE = 0.16
+_ABOUT = About("letter-t", dense=True)
 
 
+@described(_ABOUT)
 def letter_t_reward(documents: Sequence[str], summaries: Sequence[str]) -> list[Rewards]:
     miss = -USUAL_T_SHARE / (1 - USUAL_T_SHARE)
     return [
@@ -27,3 +32,36 @@ def t_share(summary: str) -> float:
     "The share of a summary's words that start with T or t."
     words = split_words(summary)
     return sum(word.text[0] in "Tt" for word in words) / max(len(words), 1)
+
+# %% ../../nbs/lib/reward/letter.ipynb #db1daaf8
+_TABLE_4_1 = {"batch_size": 16, "learning_rate": 1e-5, "updates": 1200, "beta": 0.3, "gamma": 0.0}
+_QUICK_LETTER = {
+    "updates": 20,
+    "validate_every": 10,
+    "checkpoint_every": 20,
+    "validation_documents": 16,
+    "test_documents": 50,
+    "no_repeat_ngram_size": 3,
+    "max_document_tokens": 64,
+    "max_new_tokens": 32,
+    "gamma": 0.0,
+    "normalize_returns": False,
+    "learning_rate": 5e-4,
+    "beta": 0.5,
+    "kl_target": None,
+    "guards": False,
+}
+_PRESETS: dict[str, dict[str, Any]] = {
+    "quick": _QUICK_LETTER,
+    "thesis": _TABLE_4_1,
+    "thesis-large": _TABLE_4_1,
+    "paper": {},
+}
+_KINDS = [
+    Kind(
+        _ABOUT,
+        lambda *_: letter_t_reward,
+        presets={name: {**values, "judge": None} for name, values in _PRESETS.items()},
+        measures={"t_share": t_share},
+    )
+]

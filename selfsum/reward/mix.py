@@ -8,12 +8,13 @@ __all__ = ['terms', 'Mix', 'FittedMix', 'fit_mix']
 # %% ../../nbs/lib/reward/mix.ipynb #96612627
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import SelfsumError
-from .spans import Reward, Rewards, Span, align, earn, reads_references
+from ._wrapping import Batch, Wrapper
+from .spans import Reward, Rewards, Span, align
 from ..settings import convert
 
 # %% ../../nbs/lib/reward/mix.ipynb #e0c47384
@@ -27,29 +28,41 @@ def terms(mix: str) -> dict[str, float]:
         weights[name] = weights.get(name, 0) + (weight if sign == "+" else -weight)
     return weights
 
-# %% ../../nbs/lib/reward/mix.ipynb #549824c9
-def _weighted_sum(parts: Sequence[Rewards], weights: Sequence[float]) -> Rewards:
+# %% ../../nbs/lib/reward/mix.ipynb #b0e40dde
+def _finest(parts: Sequence[Rewards]) -> list[tuple[int, int]]:
     places: list[tuple[int, int]] = []
     for spans in sorted((part.spans for part in parts), key=len, reverse=True):
         places += [(a, b) for a, b, _ in spans if not any(max(a, start) < min(b, end) for start, end in places)]
-    places.sort()
-    values = np.array(weights) @ np.array([align(Rewards(part.spans), places) for part in parts])
-    terminal = sum(weight * part.terminal for weight, part in zip(weights, parts, strict=True))
-    return Rewards([Span(*place, value) for place, value in zip(places, values.tolist(), strict=True)], terminal)
+    return sorted(places)
 
 
-class Mix:
+class Mix(Wrapper):
     "The weighted sum of several rewards."
 
     def __init__(self, rewards: Sequence[Reward], weights: Sequence[float]) -> None:
+        super().__init__(*rewards)
         self.rewards, self.weights = rewards, weights
-        self.reads_references = any(map(reads_references, rewards))
 
-    def __call__(
-        self, documents: Sequence[str], summaries: Sequence[str], references: Sequence[Sequence[str]] = ()
-    ) -> list[Rewards]:
-        earned = [earn(reward, documents, summaries, references) for reward in self.rewards]
-        return [_weighted_sum(parts, self.weights) for parts in zip(*earned, strict=True)]
+    def _own(self) -> dict[str, Any]:
+        return {"weights": list(self.weights)}
+
+    def _sum(self, parts: Sequence[Rewards], tokens: Sequence[tuple[int, int]]) -> Rewards:
+        dense = [part for part in parts if part.spans]
+        places = [(a, b) for a, b in tokens if a < b] if tokens and dense else _finest(dense)
+        values = np.array(self.weights) @ np.array(
+            [align(Rewards(own.spans, shared=own.shared), places) for own in parts]
+        )
+        return Rewards(
+            [Span(*place, value) for place, value in zip(places, values.tolist(), strict=True)],
+            sum(weight * part.terminal for weight, part in zip(self.weights, parts, strict=True)),
+            shared=bool(tokens) or all(part.shared for part in dense),
+            notes={name: value for part in parts for name, value in part.notes.items()},
+        )
+
+    def score(self, batch: Batch) -> list[Rewards]:
+        by_summary = zip(*self.earned(batch), strict=True)
+        tokens = batch.tokens if batch.share_spans else ()
+        return [self._sum(parts, tokens[i] if tokens else ()) for i, parts in enumerate(by_summary)]
 
 # %% ../../nbs/lib/reward/mix.ipynb #9d70c452
 class FittedMix(NamedTuple):

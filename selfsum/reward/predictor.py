@@ -10,7 +10,8 @@ __all__ = ['summary_scores', 'RewardSettings', 'loss_changes', 'confusions', 're
 import zlib
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -19,9 +20,12 @@ import torch
 from torch import Tensor
 
 from ..errors import SelfsumError
-from ..models.loading import DEFAULT_MODEL, memory_advice
+from ..models._fingerprint import weights_fingerprint
+from ..models.loading import DEFAULT_MODEL, Precision, memory_advice
 from ..models.predictor import Pair, Predictor, PredictorSettings
 from ..models.tokens import piece_indices, word_indices
+from ._kinds import Kind
+from .about import About
 from .colours import Explanation
 from .idf import IDF
 from .masks import Masker, MaskSettings, make_masks
@@ -98,6 +102,9 @@ def gradient_rewards(
     return [-slope[len(s.head) : len(s.head) + len(s.body)] for slope, s in zip(slopes, sources, strict=True)]
 
 # %% ../../nbs/04_reward.ipynb #a8205cb0
+_ABOUT = About("predictor", dense=True)
+
+
 class PredictorReward:
     "Scores each token of a summary by how much it helps `predictor` to predict the document."
 
@@ -118,6 +125,19 @@ class PredictorReward:
         self.masker = Masker(self.predictor.model, self.predictor.tokenizer, self.settings.mask_token)
         if self.settings.estimator == "gradient":
             self.predictor.check_biases()
+
+    @property
+    def about(self) -> About:
+        "Slopes are amounts that add up. The thesis's values are not: all the tokens of one mask get the same."
+        name, own = self.predictor.name, self.settings.part(RewardSettings)
+
+        def fingerprint() -> dict[str, Any]:
+            return own | {"predictor": weights_fingerprint(name), "idf": own["idf_power"] and self.idf}
+
+        mine = ("max_document_tokens", "precision")
+        settings = {f"predictor_{key}" if key in mine else key: value for key, value in own.items() if key != "seed"}
+        shared = self.settings.estimator == "gradient"
+        return replace(_ABOUT, shared=shared, fingerprint=fingerprint, settings=settings | {"predictor": name})
 
     def using(self, **changes: Any) -> Self:
         "The same reward with some settings changed. The model is shared, not loaded again."
@@ -146,7 +166,8 @@ class PredictorReward:
                 ]
         return [
             Rewards(
-                [Span(*span, value) for span, value in zip(predictor.source(text).spans, row.tolist(), strict=True)]
+                [Span(*span, value) for span, value in zip(predictor.source(text).spans, row.tolist(), strict=True)],
+                shared=self.about.shared,
             )
             for text, row in zip(summaries, values, strict=True)
         ]
@@ -170,3 +191,16 @@ class PredictorReward:
     def explain(self, document: str, summary: str) -> Explanation:
         "The summary's score and the reward of each word, shown in colour in Jupyter."
         return self.explain_all([document], [summary])[0]
+
+# %% ../../nbs/04_reward.ipynb #3a6007b7
+@dataclass(frozen=True, kw_only=True)
+class _TrainingSettings(RewardSettings):
+    predictor: str
+    predictor_max_document_tokens: int | None = bounded(None, 1)  # None takes max_document_tokens
+    predictor_precision: Precision | None = None  # None takes precision
+
+
+_KINDS = [
+    Kind(_ABOUT, lambda _, loaded: loaded(), _TrainingSettings, models=("predictor",)),
+    Kind(About("score"), lambda _, loaded: partial(summary_scores, loaded().predictor), models=("predictor",)),
+]

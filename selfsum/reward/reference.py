@@ -7,7 +7,9 @@ __all__ = ['Texts', 'rouge_reward', 'metric_reward', 'BertScoreReward']
 
 # %% ../../nbs/lib/reward/reference.ipynb #d17ce325
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from importlib import import_module
+from typing import Any
 
 import torch
 
@@ -15,13 +17,22 @@ from ..metrics.base import BERT, MetricSettings
 from ..metrics.bertscore import BertScorer
 from ..metrics.encoder import Pieces
 from ..metrics.rouge import rouge
+from ..models._fingerprint import weights_fingerprint
 from ..models.tokens import tokenize
+from ._kinds import Kind, described
+from .about import About
 from .spans import Reward, Rewards, Span
+from ..settings import Settings, bounded
 
 # %% ../../nbs/lib/reward/reference.ipynb #f3c49a7e
 Texts = Sequence[str]
 
 
+def _told(name: str) -> About:
+    return About(name, dense=name.endswith("-dense"), reads_references=True)
+
+
+@described(_told("rouge"))
 def rouge_reward(documents: Texts, summaries: Texts, references: Sequence[Texts]) -> list[float]:
     return rouge(summaries, references, ["rougeLsum"])["rougeLsum"]
 
@@ -29,13 +40,18 @@ def rouge_reward(documents: Texts, summaries: Texts, references: Sequence[Texts]
 def metric_reward(name: str) -> Reward:
     "`bleu`, `chrf` or `meteor`."
     score = import_module(f"selfsum.metrics.{name}").score
-    return lambda documents, summaries, references: score(summaries, references).rows[name]
+    return described(_told(name))(lambda documents, summaries, references: score(summaries, references).rows[name])
 
 # %% ../../nbs/lib/reward/reference.ipynb #9090afd2
 class BertScoreReward:
     def __init__(self, model: str = BERT, layer: int = MetricSettings.bertscore_layer, dense: bool = False) -> None:
         plain = MetricSettings(bertscore_model=model, bertscore_layer=layer, bertscore_rescale=False)
         self.scorer, self.dense = BertScorer(plain), dense
+        self.about = replace(
+            _told("bertscore-dense" if dense else "bertscore"),
+            fingerprint=lambda: {"bertscore_model": weights_fingerprint(model), "bertscore_layer": layer},
+            settings={"bertscore_model": model, "bertscore_layer": layer},
+        )
 
     def __call__(self, documents: Texts, summaries: Texts, references: Sequence[Texts]) -> list[Rewards]:
         if not self.dense:
@@ -49,3 +65,27 @@ class BertScoreReward:
             head, _, _, spans = tokens[summary]
             earned.append(Rewards([Span(*span, value) for span, value in zip(spans, best[len(head) :], strict=False)]))
         return earned
+
+# %% ../../nbs/lib/reward/reference.ipynb #1a783182
+@dataclass(frozen=True, kw_only=True)
+class _BertScoreSettings(Settings):
+    bertscore_model: str = BERT
+    bertscore_layer: int = bounded(MetricSettings.bertscore_layer, 1)
+
+
+def _bertscore(name: str) -> Kind:
+    def build(settings: _BertScoreSettings, _: Any) -> Reward:
+        return BertScoreReward(settings.bertscore_model, settings.bertscore_layer, _told(name).dense)
+
+    return Kind(_told(name), build, _BertScoreSettings, models=("bertscore_model",))
+
+
+def _metric(name: str) -> Kind:
+    return Kind(_told(name), lambda *_: metric_reward(name))
+
+
+_KINDS = [
+    Kind(_told("rouge"), lambda *_: rouge_reward),
+    *map(_bertscore, ("bertscore", "bertscore-dense")),
+    *map(_metric, ("bleu", "chrf", "meteor")),
+]

@@ -7,13 +7,13 @@ __all__ = ['Reward', 'Span', 'Rewards', 'reads_references', 'earn', 'align']
 
 # %% ../../nbs/lib/reward/spans.ipynb #986bf672
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from inspect import signature
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from ..errors import SelfsumError
+from .about import about
 
 # %% ../../nbs/lib/reward/spans.ipynb #47679213
 class Span(NamedTuple):
@@ -28,6 +28,8 @@ class Rewards:
 
     spans: Sequence[Span] = ()
     terminal: float = 0.0
+    shared: bool = field(default=False, compare=False, repr=False)  # `earn` takes it from the reward's `about`
+    notes: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)  # further values to log
 
     @property
     def total(self) -> float:
@@ -38,14 +40,15 @@ Reward = Callable[..., Any]
 
 # %% ../../nbs/lib/reward/spans.ipynb #26360315
 def reads_references(reward: Reward) -> bool:
-    return bool(getattr(reward, "reads_references", "references" in signature(reward).parameters))
+    return about(reward).reads_references
 
 
-def _as_rewards(result: Any, summary: str) -> Rewards:
+def _as_rewards(result: Any, summary: str, shared: bool) -> Rewards:
     if hasattr(result, "__float__"):
         result = Rewards(terminal=float(result))
-    spans, terminal = (result.spans, result.terminal) if isinstance(result, Rewards) else (result, 0.0)
-    rewards = Rewards([Span(int(start), int(end), float(value)) for start, end, value in spans], terminal)
+    given = result if isinstance(result, Rewards) else Rewards(result)
+    spans = [Span(int(start), int(end), float(value)) for start, end, value in given.spans]
+    rewards = replace(given, spans=spans, shared=shared or given.shared)
     if not math.isfinite(rewards.total):
         raise ValueError(f"it gave {rewards.total} for {summary[:60]!r}")
     if outside := [span for span in rewards.spans if span.start < 0 or span.end > len(summary)]:
@@ -57,11 +60,12 @@ def earn(
     reward: Reward, documents: Sequence[str], summaries: Sequence[str], references: Sequence[Sequence[str]] = ()
 ) -> list[Rewards]:
     "What `reward` gives each summary."
-    results = reward(documents, summaries, **{"references": references} if reads_references(reward) else {})
+    told = about(reward)
+    results = reward(documents, summaries, **{"references": references} if told.reads_references else {})
     try:
         if len(results := list(results)) != len(summaries):
             raise ValueError(f"it gave {len(results)} results for {len(summaries)} summaries")
-        return [_as_rewards(result, summary) for result, summary in zip(results, summaries, strict=True)]
+        return [_as_rewards(result, summary, told.shared) for result, summary in zip(results, summaries, strict=True)]
     except (TypeError, ValueError) as error:
         wanted = "a finite number or a list of (start, end, value)"
         raise SelfsumError(f"A reward must give each summary {wanted}, but {error}.") from error
@@ -69,10 +73,17 @@ def earn(
 # %% ../../nbs/lib/reward/spans.ipynb #a72dccb1
 def align(rewards: Rewards, tokens: Sequence[tuple[int, int]]) -> list[float]:
     "One reward for each of the `tokens`, which are given as character spans."
-    values = [
-        fmean([span.value for span in rewards.spans if max(start, span.start) < min(end, span.end)] or [0.0])
-        for start, end in tokens
-    ]
+    parts: list[list[float]] = [[] for _ in tokens]
+    for span in rewards.spans:
+        within = [i for i, (start, end) in enumerate(tokens) if max(start, span.start) < min(end, span.end)]
+        for i in within:
+            parts[i].append(span.value / len(within) if rewards.shared else span.value)
+    values = [math.fsum(own) if rewards.shared or not own else fmean(own) for own in parts]
     if values:
         values[-1] += rewards.terminal
     return values
+
+# %% ../../nbs/lib/reward/spans.ipynb #53e69001
+def paid(rewards: Rewards, tokens: Sequence[tuple[int, int]]) -> float:
+    "What a summary of these `tokens` is trained on, in all."
+    return math.fsum(align(rewards, tokens)) if tokens else rewards.total

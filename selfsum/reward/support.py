@@ -7,17 +7,19 @@ __all__ = ['overlap', 'smoothed', 'SupportSettings', 'Supported', 'Support']
 
 # %% ../../nbs/11_metric.ipynb #96034955
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ..models.decoders import repeated
+from ..models._fingerprint import weights_fingerprint
 from ..models.kinds import load_summarizer
-from ..models.loading import DEFAULT_MODEL, DeviceSettings, memory_advice
+from ..models.loading import DEFAULT_MODEL, DeviceSettings, Precision, memory_advice
 from ..models.tokens import word_indices
+from ._kinds import Kind
+from .about import About
 from .entailment import Entailment
 from .spans import Rewards, Span
 from ..settings import bounded
@@ -57,6 +59,10 @@ class Supported(NamedTuple):
     likelihood: float  # the mean log-probability of a token
 
 
+_MODELS = ("support_model", "entailment_model")
+_ABOUT = About("support", dense=True, shared=True)
+
+
 class Support:
     "How far each word of a summary follows from its document, from 0 to 1."
 
@@ -65,6 +71,12 @@ class Support:
         lengths = {"max_document_tokens": chosen.max_document_tokens, "max_new_tokens": 512}
         self.summarizer = load_summarizer(chosen.support_model, precision=chosen.precision, **lengths)
         self.entailment = Entailment(chosen.entailment_model) if chosen.entailment_model else None
+        own = chosen.part(SupportSettings)
+        self.about = replace(
+            _ABOUT,
+            fingerprint=lambda: own | {key: weights_fingerprint(own[key]) for key in _MODELS if own[key]},
+            settings={key if key in _MODELS else f"support_{key}": value for key, value in own.items()},
+        )
 
     @torch.no_grad()
     def _of_one(self, document: str, summaries: Sequence[str]) -> list[Supported]:
@@ -72,8 +84,7 @@ class Support:
         tokens = [summarizer.tokens(document, text).cut(summarizer.settings.max_new_tokens) for text in summaries]
         with summarizer.settings.autocast(), memory_advice("max_document_tokens"):
             decoder = summarizer.decoder(*summarizer.inputs([document]))  # once for all its summaries
-            rows = decoder.rows(repeated(1, len(summaries), summarizer.model.device))
-            log_probs = summarizer.log_likelihoods(rows, [own.body for own in tokens]).cpu()
+            log_probs = summarizer.log_likelihoods(decoder, [own.body for own in tokens]).cpu()
         entailed = self.entailment(document, summaries) if self.entailment else []
         for i, values in enumerate(log_probs.split([len(own.body) for own in tokens])):
             summary, own = summaries[i], tokens[i]
@@ -95,4 +106,15 @@ class Support:
 
     def __call__(self, documents: Sequence[str], summaries: Sequence[str]) -> list[Rewards]:
         explained = self.explain_all(documents, summaries)
-        return [Rewards([Span(start, end, value - 0.5) for start, end, value in own.words]) for own in explained]
+        return [Rewards([Span(a, b, value - 0.5) for a, b, value in own.words], shared=True) for own in explained]
+
+# %% ../../nbs/11_metric.ipynb #389d9b57
+@dataclass(frozen=True, kw_only=True)
+class _TrainingSettings(SupportSettings):
+    support_max_document_tokens: int | None = bounded(None, 1)  # None takes max_document_tokens
+    support_precision: Precision | None = None  # None takes precision
+
+
+_KINDS = [
+    Kind(_ABOUT, lambda chosen, _: Support(**chosen.part(SupportSettings, "support")), _TrainingSettings, _MODELS)
+]

@@ -18,24 +18,28 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
+from torch import Tensor
 
+from .._released import TrainerOfRelease
 from ..data.order import batch_indices
 from ..errors import SelfsumError, progress, say
 from ..metrics.habits import habits
-from ..reward.guards import GuardSettings, guard
-from ..reward.spans import Reward, Rewards, align, earn
-from .baselines import Critic, CriticSettings, critic_losses, leave_one_out_loss
+from ..reward._wrapping import Batch, Wrapper
+from ..reward.guards import Guarded, GuardSettings
+from ..reward.spans import Reward, Rewards, align, paid
+from .baselines import Critic, CriticSettings, critic_losses, leave_one_out
 from .policy import Episode, Policy, PolicySettings, Rollout
 from selfsum.rl.reinforce import (
     Loss,
-    batch_returns,
     distance,
     gradient_step,
     less_distance,
-    reinforce_loss,
+    returns_of,
+    standardized,
+    weighted_loss,
     whole_batch,
 )
-from .self_critical import SelfCriticalSettings, self_critical_loss
+from .self_critical import SelfCriticalSettings, advantages, with_likelihood
 from ..runs.checkpoints import Stopped, keep_if_best, load_checkpoint, save_checkpoint, stop_requests
 from ..runs.folder import Run
 from ..runs.log import Log, open_log
@@ -52,6 +56,7 @@ class RLSettings(PolicySettings, CriticSettings, SelfCriticalSettings, GuardSett
     learning_rate: float = bounded(1e-5, 0)
     beta: float = bounded(0.014, 0)  # the weight of the KL; its starting value if there is a target
     kl_target: float | None = bounded(None, 1e-6)  # nats per token
+    share_spans: bool = True  # False pays each token the whole value of its span, whatever the reward says
     validate_every: int = bounded(50, 1)
     checkpoint_every: int = bounded(50, 1)
     keep_best: bool = False  # end with the weights of the best validation reward rather than the last
@@ -70,15 +75,26 @@ def adapt_beta(beta: float, kl: float, target: float | None) -> float:
         return beta
     return beta * math.exp(0.1 * min(max(kl / target - 1, -0.2), 1))
 
-# %% ../../nbs/06_rl.ipynb #b59f42ce
+# %% ../../nbs/06_rl.ipynb #5cd519d9
 def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: fmean(row[name] for row in rows) for name in rows[0]}
+
+
+def _self_critical(
+    policy: Policy, episodes: Sequence[Episode], sampled: Tensor, greedy: Tensor, settings: SelfCriticalSettings
+) -> Loss:
+    "Chapter 9's loss on this process's share of a batch. Every process calls this."
+    gains = advantages(sampled, greedy)
+    if settings.normalize_returns:  # scaled but not centred, so that a tie stays zero
+        gains = gains / (whole_batch(gains).square().mean().sqrt() + 1e-6)
+    weights = gains.repeat_interleave(torch.tensor([len(episode.actions) for episode in episodes]))
+    return with_likelihood(weighted_loss(weights), policy, settings.rl_weight)
 
 
 References = Sequence[Sequence[str]]  # a list for each document, or none at all
 
 
-class Trainer:
+class Trainer(TrainerOfRelease):
     "Trains `policy` on `reward`, and keeps what a checkpoint must hold."
 
     def __init__(self, policy: Policy, reward: Reward, settings: RLSettings) -> None:
@@ -89,66 +105,13 @@ class Trainer:
             raise SelfsumError(f"batch_size counts all processes' documents, so it must be {processes()} or more.")
         optimizer = torch.optim.Adam(policy.trainable().values(), settings.learning_rate, fused=True)
         self.optimizer = self.accelerator.prepare(optimizer)
-        self.update, self.beta, self.target_words = 0, settings.beta, float(settings.target_words or 0)
-
-    def score(self, episodes: Sequence[Episode]) -> tuple[list[Rewards], list[dict[str, float]]]:
-        "What each episode earned, and the values to log for it."
-        texts = zip(*((e.document, e.summary, e.references) for e in episodes), strict=True)
-        raw = earned = earn(self.reward, *map(list, texts)) if episodes else []
-        if self.settings.guards:
-            self.target_words = self.target_words or max(fmean(gathered(len(e.summary.split()) for e in episodes)), 1)
-            earned = [
-                guard(rewards, e.document, e.summary, e.truncated, self.target_words, self.settings)
-                for rewards, e in zip(raw, episodes, strict=True)
-            ]
-        return earned, [
-            {"reward": kept.total, "raw_reward": whole.total, **habits(e.document, e.summary), "truncated": e.truncated}
-            for kept, whole, e in zip(earned, raw, episodes, strict=True)
-        ]
+        self.update, self.beta = 0, settings.beta
+        self._paid = Guarded(reward, settings) if settings.guards else Wrapper(reward)
 
     def pieces(self, documents: Sequence[Any], references: References = ()) -> list[tuple[Sequence[Any], References]]:
         "`documents` and their `references` in micro-batches."
         size = self.settings.micro_batch_size
         return [(documents[i : i + size], references[i : i + size]) for i in range(0, len(documents), size)]
-
-    def _losses(self, rollouts: Sequence[Rollout]) -> tuple[list[Loss], dict[str, float]]:
-        "Score the rollouts. Gives a loss for each step of the optimizer, and the values to log."
-        policy, settings = self.policy, self.settings
-        episodes = [episode for rollout in rollouts for episode in rollout.episodes]
-        greedy = (
-            [e for rollout in rollouts for e in policy.greedy(rollout)] if settings.algorithm == "self-critical" else []
-        )
-        earned, described = self.score([*episodes, *greedy])  # in one call, so that they can share its work
-        rewards = [torch.tensor(align(own, episode.spans)) for own, episode in zip(earned, episodes, strict=False)]
-        charged = less_distance(rewards, policy, rollouts, self.beta, settings)
-        returns = batch_returns(charged, settings)
-        logged = _means(gathered(described[: len(episodes)])) | {"return": float(whole_batch(returns).mean())}
-        match settings.algorithm:
-            case "reinforce":
-                return [reinforce_loss(returns, settings)], logged
-            case "leave-one-out":
-                by_episode = returns.split([len(episode.actions) for episode in episodes])
-                return [leave_one_out_loss(by_episode, rollouts[0].samples, settings)], logged
-            case "self-critical":
-                totals = torch.tensor([own.total for own in earned]).split([len(episodes), len(greedy)])
-                logged["greedy_reward"] = float(whole_batch(totals[1]).mean())
-                return [self_critical_loss(policy, episodes, totals[0], totals[1], settings)], logged
-            case "value-baseline" | "ppo":
-                losses, explained = critic_losses(
-                    policy, self.critic, rollouts, charged, returns, settings, settings.algorithm == "ppo"
-                )
-                return losses, logged | {"explained_variance": explained}
-
-    def learn(self, rollouts: Sequence[Rollout]) -> dict[str, float]:
-        "Update the policy on this process's `rollouts`."
-        losses, logged = self._losses(rollouts)
-        steps = [
-            gradient_step(self.policy, self.optimizer, self.accelerator, rollouts, loss, self.beta, self.settings)
-            for loss in losses
-        ]
-        logged |= steps[0] | {"skipped": max(step["skipped"] for step in steps), "beta": self.beta}
-        self.beta = adapt_beta(self.beta, logged["kl"], self.settings.kl_target)
-        return logged
 
     def step(self, documents: Sequence[str], references: References = ()) -> dict[str, float]:
         "The next update, on its share of `documents`."
@@ -161,6 +124,61 @@ class Trainer:
         logged = self.learn([self.policy.sample(*piece, keep_graph=keep_graph) for piece in pieces])
         return logged | {"seconds": time.monotonic() - started}
 
+    def score(self, episodes: Sequence[Episode]) -> tuple[list[Rewards], list[dict[str, float]]]:
+        "What each episode earned, and the values to log for it."
+        if not self._paid.calibrated:
+            self._paid.calibrate(gathered(episode.summary for episode in episodes))
+        columns = (
+            [getattr(e, name) for e in episodes] for name in ("document", "summary", "references", "truncated", "spans")
+        )
+        earned = self._paid.score(Batch(*columns, self.settings.share_spans)) if episodes else []
+        return earned, [
+            dict.fromkeys(("reward", "raw_reward"), paid(own, e.spans))
+            | {**own.notes, **habits(e.document, e.summary), "truncated": e.truncated}
+            for own, e in zip(earned, episodes, strict=True)
+        ]
+
+    def learn(self, rollouts: Sequence[Rollout]) -> dict[str, float]:
+        "Update the policy on this process's `rollouts`. Every process calls this, and they take the same step."
+        policy, settings, algorithm = self.policy, self.settings, self.settings.algorithm
+        episodes = [episode for rollout in rollouts for episode in rollout.episodes]
+        greedy = [e for rollout in rollouts for e in policy.greedy(rollout)] if algorithm == "self-critical" else []
+
+        # Score: a reward for each action, and from the rewards its return.
+        earned, described = self.score([*episodes, *greedy])  # in one call, so that they can share its work
+        rewards: Sequence[Tensor] = [
+            torch.tensor(align(own, e.spans)) for own, e in zip(earned, episodes, strict=False)
+        ]
+        rewards = less_distance(rewards, policy, rollouts, self.beta, settings)
+        end = float(whole_batch(torch.cat(list(rewards))).mean()) if settings.end_term else 0.0
+        returns = returns_of(rewards, settings.gamma, end)
+        logged = _means(gathered(described[: len(episodes)])) | {"return": float(whole_batch(returns).mean())}
+
+        # The algorithm: from the returns to a loss for each step of the optimizer.
+        if algorithm == "self-critical":
+            sampled, own = torch.tensor([row["reward"] for row in described]).split([len(episodes), len(greedy)])
+            losses = [_self_critical(policy, episodes, sampled, own, settings)]
+            logged["greedy_reward"] = float(whole_batch(own).mean())
+        elif algorithm in ("value-baseline", "ppo"):
+            critic, ppo = self.critic, algorithm == "ppo"
+            losses, logged["explained_variance"] = critic_losses(
+                policy, critic, rollouts, rewards, returns, settings, ppo
+            )
+        else:
+            gains = returns
+            if algorithm == "leave-one-out":
+                gains = leave_one_out(returns.split(list(map(len, rewards))), rollouts[0].samples)
+            losses = [weighted_loss(standardized(gains, whole_batch(gains)) if settings.normalize_returns else gains)]
+
+        # Step, and adjust the leash.
+        steps = [
+            gradient_step(policy, self.optimizer, self.accelerator, rollouts, loss, self.beta, settings)
+            for loss in losses
+        ]
+        logged |= steps[0] | {"skipped": max(step["skipped"] for step in steps), "beta": self.beta}
+        self.beta = adapt_beta(self.beta, logged["kl"], settings.kl_target)
+        return logged
+
     def validate(
         self, documents: Sequence[str], references: References = ()
     ) -> tuple[dict[str, float], list[dict[str, Any]]]:
@@ -169,23 +187,26 @@ class Trainer:
         episodes = [episode for rollout in rollouts for episode in rollout.episodes]
         earned, described = self.score(episodes)
         with torch.no_grad():
-            kl = [value for rollout in rollouts for value in distance(*self.policy.log_probs(rollout)).tolist()]
+            kl = [self.policy.measure(own, lambda _, ours, theirs: distance(ours, theirs)) for own in rollouts]
         samples = []
         for index, (e, own) in enumerate(gathered(zip(episodes, earned, strict=True))):
             tokens = [
                 {"start": a, "end": b, "reward": r} for (a, b), r in zip(e.spans, align(own, e.spans), strict=True)
             ]
             about = {"update": self.update, "index": index, "document": e.document}
-            samples.append(about | {"summary": e.summary, "reward": own.total, "tokens": tokens})
-        return _means(gathered(described)) | {"kl": fmean(gathered(kl) or [0])}, samples
+            samples.append(about | {"summary": e.summary, "reward": paid(own, e.spans), "tokens": tokens})
+        return _means(gathered(described)) | {
+            "kl": fmean(gathered(value for own in kl for value in own.tolist()) or [0])
+        }, samples
 
     def state(self) -> dict[str, Any]:
-        numbers = {"update": self.update, "beta": self.beta, "target_words": self.target_words}
+        numbers = {"update": self.update, "beta": self.beta, **self._paid.state()}
         weights = {name: weight.detach() for name, weight in self.policy.trainable().items()}
         return numbers | {"weights": weights, "optimizer": self.optimizer.state_dict(), "critic": self.critic.moments}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.update, self.beta, self.target_words = state["update"], state["beta"], state["target_words"]
+        self.update, self.beta = state["update"], state["beta"]
+        self._paid.restore(state)
         self.policy.model.load_state_dict(state["weights"], strict=False)
         self.optimizer.load_state_dict(state["optimizer"])
         self.critic.moments = state.get("critic")
@@ -199,22 +220,31 @@ Split = tuple[Sequence[str], References]
 def fit(trainer: Trainer, train: Split, validation: Split, run: Run, monitor: Monitor) -> None:
     "Train until `updates` are done, going on from the run's checkpoint if it has one."
     settings, writes = trainer.settings, rank() == 0
-    if state := from_first(load_checkpoint(run) if writes else None):
-        trainer.restore(state)
-        say(f"Resuming after update {trainer.update} of {settings.updates}.")
-    del state
+    validated = {row["update"]: row for row in run.lines("metrics") if row["split"] == "validation"} if writes else {}
 
-    def validate(log: Log) -> None:
+    def offer(values: Mapping[str, float]) -> bool:
+        "Whether `keep_best` keeps the present weights, which earned these validation `values`."
+        reward = values.get("reward", math.nan)
+        return settings.keep_best and keep_if_best(run, trainer.update, reward, trainer.state()["weights"])
+
+    def validate(log: Log) -> bool:
         values, samples = trainer.validate(*validation)
         if writes:
             log(trainer.update, "validation", {**values, **monitor([sample["summary"] for sample in samples])})
             run.append("samples", samples[:SHOWN_SAMPLES])
-            if settings.keep_best and trainer.update:
-                keep_if_best(run, trainer.update, values["reward"], trainer.state()["weights"])
+        return writes and offer(values)
+
+    if state := from_first(load_checkpoint(run) if writes else None):
+        if writes:
+            offer(validated.get(0, {}))  # version 0.1.0 did not count the starting weights among the candidates
+        trainer.restore(state)
+        say(f"Resuming after update {trainer.update} of {settings.updates}.")
+    del state
 
     logging = open_log(run, after=trainer.update or -1) if writes else nullcontext(lambda *_: None)
     with logging as log:
-        if trainer.update == 0:
+        ends_here = trainer.update == settings.updates and not from_first(trainer.update in validated)
+        if trainer.update == 0 or ends_here:
             validate(log)
         bar = progress(None, "Training", initial=trainer.update, total=settings.updates, unit="update", smoothing=0)
         with bar, stop_requests() as stop:
@@ -226,10 +256,9 @@ def fit(trainer: Trainer, train: Split, validation: Split, run: Run, monitor: Mo
                 bar.set_postfix({name: f"{values[name]:.3g}" for name in ("reward", "kl", "words")}, refresh=False)
                 bar.update()
                 last = trainer.update == settings.updates
-                if last or trainer.update % settings.validate_every == 0:
-                    validate(log)
+                best = validate(log) if last or trainer.update % settings.validate_every == 0 else False
                 stopping = any(gathered([stop.is_set()]))
-                if writes and (last or stopping or trainer.update % settings.checkpoint_every == 0):
+                if writes and (last or best or stopping or trainer.update % settings.checkpoint_every == 0):
                     save_checkpoint(run, trainer.state())
                 if stopping:
                     from_first(None)  # a launcher kills the others once one process exits, so wait for the save

@@ -6,34 +6,29 @@
 __all__ = ['PolicySettings', 'Episode', 'Rollout', 'Policy']
 
 # %% ../../nbs/lib/rl/policy.ipynb #ce3fa0c4
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import SelfsumError
+from ..models._following import Followed, in_pieces
 from ..models.decoders import Decoder, repeated
-from ..models.pointer import BARRED
 from ..models.summarizer import Summarizer
-from ..settings import Settings, bounded
+from ._sampling import Sampler, SamplerSettings
+from ..settings import bounded
 
 # %% ../../nbs/lib/rl/policy.ipynb #ad376586
 @dataclass(frozen=True, kw_only=True)
-class PolicySettings(Settings):
+class PolicySettings(SamplerSettings):
     samples: int = bounded(1, 1)  # summaries sampled for each document
     freeze_encoder: bool = False  # if the model has one
     lora_rank: int | None = bounded(None, 0)  # 0 trains the weights themselves; None is 8 if decoder-only, else 0
-    eos_ban: int = bounded(16, 0)  # steps during which a sampled summary may not end
     train_eos: bool = False  # whether choosing to end is an action like the others
-    sampler: Literal["sample", "contrastive"] = "sample"
-    contrastive_alpha: float = bounded(0.6, 0, 1)
-    contrastive_k: int = bounded(6, 1)
 
 
 class Episode(NamedTuple):
@@ -55,6 +50,7 @@ class Rollout:
     mask: Tensor
     decoder: Decoder | None  # the policy after reading, if that can serve the update too
     episodes: list[Episode]
+    choices: Tensor | None = None  # under `top_k`, the tokens that each action was drawn from, (actions, k)
 
     @property
     def samples(self) -> int:
@@ -93,6 +89,7 @@ class Policy:
         self._same_reading = settings.freeze_encoder and has_encoder  # before and after an update, and in the reference
         if self._same_reading:
             self.model.get_encoder().requires_grad_(False)
+        self._sampler = Sampler(summarizer, settings)
         rank = (0 if has_encoder else 8) if settings.lora_rank is None else settings.lora_rank
         self.adapters = _add_adapters(self.model, rank, self._same_reading) if rank else None
         frozen = {id(weight): weight for weight in self.model.parameters() if not weight.requires_grad}
@@ -116,49 +113,6 @@ class Policy:
         plain = copy(self.summarizer)
         plain.model = deepcopy(self.adapters).merge_and_unload() if self.adapters else self.model
         plain.save(folder, history)
-
-    def _restrict(self, logits: Tensor, first_step: int) -> Tensor:
-        "Log-probabilities in float32 from `logits`, (episodes, steps, vocabulary), which begin at `first_step`."
-        barred = torch.zeros(logits.shape[1:], dtype=torch.bool, device=logits.device)
-        barred[:, self.summarizer.invisible] = True
-        if (last := self.summarizer.last_token) is not None:
-            barred[:, last + 1 :] = True
-        barred[: max(self.settings.eos_ban - first_step, 0), self.end] = True
-        return logits.float().masked_fill(barred, BARRED).log_softmax(-1)
-
-    def _draw(self, decoder: Decoder, count: int, sampler: str) -> list[list[int]]:
-        "One sequence for each of the decoder's `count` rows. Finished rows leave the batch."
-        device, cap = self.model.device, self.summarizer.settings.max_new_tokens
-        sequences: list[list[int]] = [[] for _ in range(count)]
-        alive = torch.arange(count, device=device)
-        logits, past = decoder.feed(torch.tensor([self.summarizer.prefix] * count, device=device))
-        for step in range(cap):
-            probabilities = self._restrict(logits[:, -1:], step)[:, 0].exp()
-            if not probabilities.isfinite().all():
-                raise SelfsumError("The logits are not finite. Lower learning_rate, or set precision=float32.")
-            if sampler == "contrastive":
-                tokens = self._contrast(probabilities, past, decoder)
-            else:
-                tokens = probabilities.argmax(1) if sampler == "greedy" else torch.multinomial(probabilities, 1)[:, 0]
-            for row, token in zip(alive.tolist(), tokens.tolist(), strict=True):
-                sequences[row].append(token)
-            going = (tokens != self.end).nonzero()[:, 0]
-            if not len(going) or step + 1 == cap:
-                break
-            if len(going) < len(alive):
-                decoder, alive, tokens, past = decoder.rows(going), alive[going], tokens[going], past[going]
-            logits, newest = decoder.feed(tokens[:, None])
-            past = torch.cat([past, newest], dim=1)
-        return sequences
-
-    def _contrast(self, probabilities: Tensor, past: Tensor, decoder: Decoder) -> Tensor:
-        "Contrastive search: of the k likeliest tokens, the best by (1 − α) p − α × likeness to an earlier state."
-        k, alpha = self.settings.contrastive_k, self.settings.contrastive_alpha
-        likeliest, candidates = probabilities.topk(k)  # (episodes, k)
-        tried = decoder.rows(repeated(len(past), k, past.device)).feed(candidates.view(-1, 1)).states
-        tried, past = (F.normalize(states.float(), dim=-1) for states in (tried.view(len(past), k, -1), past))
-        scores = ((1 - alpha) * likeliest - alpha * (tried @ past.mT).amax(-1)).masked_fill(likeliest == 0, -torch.inf)
-        return candidates.gather(1, scores.argmax(1, keepdim=True))[:, 0]
 
     def _episodes(
         self, documents: Sequence[str], references: Sequence[Sequence[str]], sequences: Sequence[list[int]]
@@ -193,11 +147,14 @@ class Policy:
     ) -> Rollout:
         "Draw `samples` summaries of each document, which is read once for all of them."
         rollout, n = Rollout(*self.summarizer.inputs(documents), None, []), self.settings.samples
-        with self.summarizer.settings.autocast():
-            with torch.set_grad_enabled(keep_graph):
-                rollout.decoder = self.summarizer.decoder(rollout.input_ids, rollout.mask)
-            sequences = self._draw(self.read(rollout, n), n * len(documents), self.settings.sampler)
+        with self.summarizer.settings.autocast(), torch.set_grad_enabled(keep_graph):
+            rollout.decoder = self.summarizer.decoder(rollout.input_ids, rollout.mask)
+        sequences, choices = self._sampler.draw(rollout.decoder, len(documents), n, self.settings.sampler)
         rollout.episodes = self._episodes(documents, references, sequences)
+        if choices:
+            rollout.choices = torch.cat(
+                [own[: len(e.actions)] for own, e in zip(choices, rollout.episodes, strict=True)]
+            )
         rollout.decoder = rollout.decoder if keep_graph or self._same_reading else None
         return rollout
 
@@ -205,8 +162,7 @@ class Policy:
     def greedy(self, rollout: Rollout) -> list[Episode]:
         "For each document of the rollout, the summary made of the likeliest token at every step."
         firsts = rollout.episodes[:: rollout.samples]
-        with self.summarizer.settings.autocast():
-            sequences = self._draw(self.read(rollout), len(firsts), "greedy")
+        sequences, _ = self._sampler.draw(self.read(rollout), len(firsts), 1, "greedy")
         return self._episodes([e.document for e in firsts], [e.references for e in firsts], sequences)
 
     def summarize(self, documents: Sequence[str], references: Sequence[Sequence[str]] = ()) -> Rollout:
@@ -214,14 +170,44 @@ class Policy:
         episodes = self._episodes(documents, references, self.summarizer.generate(documents))
         return Rollout(*self.summarizer.inputs(documents), None, episodes)
 
+    def _view(self, rollout: Rollout) -> Followed:
+        return self.summarizer._followed(self.read(rollout), [episode.actions for episode in rollout.episodes])
+
+    def _reference_view(self, rollout: Rollout) -> Followed:
+        with self.as_reference():
+            view = self._view(rollout if self._same_reading else replace(rollout, decoder=None))
+        return view._replace(logits=torch.no_grad()(view.logits))
+
+    def _measured(self, rollout: Rollout, views: Sequence[Followed], measure: Callable[..., Tensor]) -> Tensor:
+        pairs = [pair for episode in rollout.episodes for pair in enumerate(episode.actions)]
+        steps, actions = torch.tensor(pairs, device=self.model.device).long().view(-1, 2).T
+
+        def piece(place: slice, *logits: Tensor) -> Tensor:
+            choices = None if rollout.choices is None else rollout.choices[place]
+            log_probs = [self._sampler.log_probs(own, steps[place], choices) for own in logits]
+            return measure(log_probs[0].gather(1, actions[place, None])[:, 0], *log_probs)
+
+        return in_pieces(piece, views)
+
+    def measure(self, rollout: Rollout, measure: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Tensor:
+        """What `measure` gives for every action, in bounded memory.
+
+        For some actions at a time it gets their log-probabilities, the policy's distributions and the reference's.
+        """
+        reference = self._reference_view(rollout)
+        return self._measured(rollout, [self._view(rollout), reference], measure)
+
+    def taken(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        "The log-probability of every action, and the state that it came from, (actions, width)."
+        view = self._view(rollout)
+        return self._measured(rollout, [view], lambda taken, _: taken), view.states
+
     def evaluate(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
-        "The distribution at every action, (actions, vocabulary), and the state that it came from, (actions, width)."
-        decoder = self.read(rollout, rollout.samples)
-        step, real = self.summarizer.follow(decoder, [episode.actions for episode in rollout.episodes])
-        return self._restrict(step.logits, 0)[real], step.states[real]
+        "As `taken`, with whole distributions, (actions, vocabulary). They are for looking at; training does without."
+        view = self._view(rollout)
+        return self._measured(rollout, [view], lambda _, log_probs: log_probs), view.states
 
     def log_probs(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
-        "The policy's and the reference's distribution at every action; each (actions, vocabulary)."
-        with self.as_reference():
-            reference, _ = self.evaluate(rollout if self._same_reading else replace(rollout, decoder=None))
+        "The policy's and the reference's whole distribution at every action; each (actions, vocabulary)."
+        reference = self._measured(rollout, [self._reference_view(rollout)], lambda _, log_probs: log_probs)
         return self.evaluate(rollout)[0], reference

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.export import write_text
+from ._damage import read_json
 
 # %% ../../nbs/lib/runs/cache.ipynb #71708024
 def digest(recipe: Any) -> str:
@@ -25,4 +26,4 @@ def kept(folder: Path, recipe: Any, compute: Callable[[], Any]) -> Any:
     path = folder / f"{digest(recipe)}.json"
     if not path.exists():
         write_text(path, json.dumps(compute()))
-    return json.loads(path.read_bytes())
+    return read_json(path, "Delete it, and its value will be computed again.")

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from ..data.export import replacing
 from ..errors import SelfsumError, first_line, say
+from ._damage import LOST_CHECKPOINT
 from .folder import Run
 
 # %% ../../nbs/lib/runs/checkpoints.ipynb #4a642057
@@ -36,7 +37,12 @@ def load_checkpoint(run: Run, name: str = "latest") -> dict[str, Any] | None:
     try:
         return dict(torch.load(path, map_location="cpu", weights_only=True)) if path.exists() else None
     except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
-        raise SelfsumError(f"The checkpoint {path} is damaged: {first_line(error)}") from error
+        raise SelfsumError(f"The checkpoint {path} is damaged ({first_line(error)[:80]}). {LOST_CHECKPOINT}") from error
+
+# %% ../../nbs/lib/runs/checkpoints.ipynb #2176ef07
+def checkpoint_update(run: Run) -> int:
+    "The update that RL would go on from."
+    return int((load_checkpoint(run) or {"update": 0})["update"])
 
 # %% ../../nbs/lib/runs/checkpoints.ipynb #51335c7e
 class Stopped(SelfsumError):
@@ -67,11 +73,12 @@ def stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 # %% ../../nbs/lib/runs/checkpoints.ipynb #2a60a8e4
-def keep_if_best(run: Run, update: int, value: float, weights: Mapping[str, Tensor]) -> None:
-    "Keep `weights` if their `value` is the highest so far."
+def keep_if_best(run: Run, update: int, value: float, weights: Mapping[str, Tensor]) -> bool:
+    "Keep `weights` if their `value` is the highest so far, and say whether it was."
     best = load_checkpoint(run, "best")
-    if math.isfinite(value) and (best is None or value > best["value"]):
+    if better := math.isfinite(value) and (best is None or value > best["value"]):
         save_checkpoint(run, {"update": update, "value": value, "weights": dict(weights)}, "best")
+    return better
 
 
 def restore_best(run: Run, model: torch.nn.Module) -> int | None:
@@ -79,5 +86,6 @@ def restore_best(run: Run, model: torch.nn.Module) -> int | None:
     if (best := load_checkpoint(run, "best")) is None:
         return None
     model.load_state_dict(best["weights"], strict=False)
-    say(f"Keeping the weights of update {best['update']}, which did best on validation.")
+    which = f"weights of update {best['update']}" if best["update"] else "starting weights (update 0)"
+    say(f"Keeping the {which}, which did best on validation.")
     return int(best["update"])

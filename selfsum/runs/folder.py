@@ -17,19 +17,17 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from .. import __version__
+from .._released import BEGAN_WITH
 from ..data.export import json_lines, write_text
 from ..data.files import Row
 from ..data.sources import short_name
 from ..errors import SelfsumError, first_line, say
+from ._damage import damaged_file, writing
+from ._resuming import Terms, differences
 
 # %% ../../nbs/lib/runs/folder.ipynb #c3e16a08
 FORMAT_VERSION = 1
-_NOT_SETTINGS = ("format_version", "stage", "data_fingerprint", "reward_source", "versions")
-_FREE = (
-    "checkpoint_every",
-    "micro_batch_size",
-    "batch_tokens",
-)  # these spend time or memory, and may change on resuming
+_NOT_SETTINGS = ("format_version", "stage", "data_fingerprint", "reward_source", "fingerprints", "asked", "versions")
 
 
 def default_folder(dataset: str, preset: str, stage: str) -> Path:
@@ -41,19 +39,22 @@ def _read_json(path: Path) -> dict[str, Any]:
     try:
         stored = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise SelfsumError(f"Cannot read the settings in {path}: {first_line(error)}") from error
+        raise SelfsumError(
+            f"Cannot read the settings in {path}: {first_line(error)}. Restore or correct it."
+        ) from error
     if not isinstance(stored, dict):
         raise SelfsumError(f"{path} must hold one JSON object of settings.")
-    if stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if "data_fingerprint" in stored and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise SelfsumError(f"{path} has format {stored['format_version']}. Upgrade selfsum to open it.")
-    return stored
+    later = BEGAN_WITH.get(str(stored.get("stage")), {}) if "data_fingerprint" in stored else {}
+    return later | stored
 
 
 def read_settings(path: str | Path) -> dict[str, Any]:
     "The settings in a JSON file, such as a run's `config.json`."
     return {name: value for name, value in _read_json(Path(path)).items() if name not in _NOT_SETTINGS}
 
-# %% ../../nbs/lib/runs/folder.ipynb #a6e16d4a
+# %% ../../nbs/lib/runs/folder.ipynb #daa06f95
 class Run:
     "A run folder."
 
@@ -73,33 +74,60 @@ class Run:
         return _read_json(self.folder / "config.json")
 
     @property
+    def _ours(self) -> bool:
+        return (self.folder / "config.json").is_file() and {"format_version", "data_fingerprint"} <= self.config.keys()
+
+    @property
     def started(self) -> bool:
         "Whether the folder holds training that could be lost."
         saved = self.model.exists() or any(path.suffix != ".partial" for path in self.checkpoints.glob("*"))
-        return saved and (self.folder / "config.json").exists()
+        return saved and self._ours
 
     @property
     def closed(self) -> bool:
         "Whether the run finished and its checkpoints were then deleted, so that it cannot go on."
         return self.started and self.model.exists() and not any(self.checkpoints.glob("*"))
 
+    def _number(self, name: str) -> int | None:
+        path = self.folder / name
+        return int(text) if path.exists() and (text := path.read_bytes().strip()).isdigit() else None
+
+    @property
+    def done(self) -> int | None:
+        "How many updates had been done when `model` was saved."
+        return self._number("finished") if self.model.exists() else None
+
+    @property
+    def kept(self) -> int | None:
+        "The update whose weights `model` holds. Under `keep_best` it may be earlier than the last."
+        kept = self._number("kept")
+        return self.done if kept is None or self.done is None else kept
+
     @property
     def finished(self) -> bool:
-        "Whether all the updates in `config.json` are done, and their results written."
-        mark = self.folder / "finished"
-        marked = self.model.exists() and mark.exists() and int(mark.read_bytes()) == self.config.get("updates")
-        return marked or self.closed
+        "Whether all the updates in `config.json` are done and their results written, or no more can be."
+        return (self.done is not None and self.done == self.config.get("updates")) or self.closed
 
-    def finish(self) -> None:
+    def finish(self, kept: int | None = None) -> None:
+        "Record that `model` is saved. It holds the weights of the update `kept`, or else of the last."
+        if kept is not None:
+            write_text(self.folder / "kept", f"{kept}\n")
         write_text(self.folder / "finished", f"{self.config['updates']}\n")
 
     def lines(self, name: str) -> list[Row]:
         "The rows of `metrics` or `samples`. A last line that is still being written is left out."
-        path = self.folder / f"{name}.jsonl"
-        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+        path, rows = self.folder / f"{name}.jsonl", []
+        for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+            try:
+                rows.append(row := json.loads(line))
+                int(row["update"])
+            except (ValueError, KeyError, TypeError):
+                remedy = "Delete that line, or the file; the model does not depend on it"
+                raise SelfsumError(f"Line {number} of {path} is damaged. {remedy}.") from None
+        return rows
 
     def append(self, name: str, rows: Sequence[Row]) -> None:
-        with (self.folder / f"{name}.jsonl").open("a", encoding="utf-8") as file:
+        with writing(path := self.folder / f"{name}.jsonl"), path.open("a", encoding="utf-8") as file:
             file.write(json_lines(rows))
 
     def rewind(self, update: int) -> None:
@@ -116,61 +144,93 @@ class Run:
                 f"The run would overwrite a model that it starts from. Choose another `out` than {self.folder}."
             )
 
-    def check(self, stage: str, settings: Mapping[str, Any]) -> None:
+    def check(self, stage: str, settings: Mapping[str, Any], terms: Terms | None = None) -> None:
         "Refuse a folder that is not a run, or a run that began with other settings."
         if not self.started:
-            config = self.folder / "config.json"
-            ours = config.exists() and "format_version" in self.config
-            if (
-                not ours
-                and self.folder.exists()
-                and (self.folder.is_file() or set(os.listdir(self.folder)) - {".lock"})
-            ):
+            taken = self.folder.is_file() or (self.folder.exists() and set(os.listdir(self.folder)) - {".lock"})
+            if taken and not self._ours:
                 raise SelfsumError(
                     f"{self.folder} exists and is not a run folder. Choose an empty or new one for `out`."
                 )
             return
-        stored = self.config
-        differences = [
-            f"{name} is {value!r} here and {stored[name]!r} there"
-            for name, value in {"stage": stage, **settings}.items()
-            if stored.get(name, value) != value
-            and name not in _FREE
-            and not (name == "updates" and value > stored[name] and not self.closed)
-        ]
-        if self.closed and differences:
+        stored, terms = self.config, terms or Terms()
+        found = list(differences(stored, {"stage": stage, **settings}, terms))
+        if (updates := settings.get("updates")) not in (None, was := stored.get("updates", 0)):
+            changed = f"updates is {updates} here and {was} there"
+            if self.closed:
+                found += [changed] * (updates != self.done)
+            elif updates < was and updates < (reached := terms.reached() if terms.reached else was):
+                found.append(f"{changed}, and its checkpoint is from update {reached}")
+        if self.closed and found:
             raise SelfsumError(
-                f"{self.folder} holds a finished run without checkpoints, and {differences[0]}. "
+                f"{self.folder} holds a finished run without checkpoints, and {found[0]}. "
                 "Choose another folder for `out`; `model` may name this one."
             )
-        if differences:
+        if found:
             raise SelfsumError(
-                f"{self.folder} holds a run with other settings: {'; '.join(differences[:5])}. "
-                f"Choose another folder for `out`, or resume with --config {self.folder / 'config.json'}."
+                f"{self.folder} holds a run with other settings: {'; '.join(found[:5])}. Choose another folder for "
+                f"`out`, or go on as it began: --config {self.folder / 'config.json'} --out {self.folder}"
             )
 
+    def _inspect(self) -> None:
+        "Notice damaged results. Where a checkpoint can make them again, the run counts as unfinished."
+        mark, log = self.folder / "finished", self.folder / "metrics.jsonl"
+        if not self.lines("metrics"):
+            say(f"{log} is empty. The model does not depend on it, and the tensorboard folder has the lost curves.")
+        if not self.model.exists():
+            return
+        results = damaged_file(self.model) or damaged_file(self.folder)
+        if not any(self.model.glob("*.safetensors")):
+            results = self.model / "model.safetensors"
+        if broken := results or (mark if mark.exists() and self.done is None else None):
+            if self.closed:
+                remedy = "Restore it, or train again in another `out`" if broken.parent == self.model else "Delete it"
+                raise SelfsumError(f"{broken} is damaged, and there is no checkpoint to make it from. {remedy}.")
+            say(f"{broken} is damaged, so it is made again from the checkpoint.")
+            mark.unlink(missing_ok=True)
+
+    def _record(self, stage: str, settings: Mapping[str, Any], fingerprint: str, terms: Terms) -> None:
+        began: dict[str, Any] = self.config if self.started else {"asked": sorted(terms.asked)}
+        known = began.get("fingerprints", {})
+        fingerprints = {"models": {**known.get("models", {}), **terms.models}, "rewards": dict(terms.rewards)}
+        versions = {"selfsum": __version__} | {name: version(name) for name in ("torch", "transformers", "accelerate")}
+        about = {"format_version": FORMAT_VERSION, "stage": stage, "data_fingerprint": fingerprint}
+        whole = {
+            **about,
+            **settings,
+            "asked": began.get("asked", []),
+            "fingerprints": fingerprints,
+            "versions": versions,
+        }
+        write_text(self.folder / "config.json", json.dumps(whole, indent=2) + "\n")
+
     @contextmanager
-    def claim(self, stage: str, settings: Mapping[str, Any], fingerprint: str) -> Iterator[None]:
+    def claim(
+        self, stage: str, settings: Mapping[str, Any], fingerprint: str, terms: Terms | None = None
+    ) -> Iterator[None]:
         "Become the folder's only writer, and record the settings."
-        self.check(stage, settings)
+        self.check(stage, settings, terms)
         lock = FileLock(self.folder / ".lock", blocking=False)
         try:
             lock.acquire()
         except Timeout:
             raise SelfsumError(f"Another process is writing to {self.folder}.") from None
         try:
-            if self.started and self.config["data_fingerprint"] != fingerprint:
-                raise SelfsumError(f"The data has changed since the run in {self.folder} began. Choose another `out`.")
-            versions = {"selfsum": __version__} | {
-                name: version(name) for name in ("torch", "transformers", "accelerate")
-            }
-            about = {"format_version": FORMAT_VERSION, "stage": stage, "data_fingerprint": fingerprint}
-            write_text(
-                self.folder / "config.json", json.dumps({**about, **settings, "versions": versions}, indent=2) + "\n"
-            )
+            if self.started:
+                if self.config["data_fingerprint"] != fingerprint:
+                    raise SelfsumError(
+                        f"The data has changed since the run in {self.folder} began. Choose another `out`."
+                    )
+                self._inspect()
+            self._record(stage, settings, fingerprint, terms or Terms())
             self.checkpoints.mkdir(exist_ok=True)
-            if self.finished:
-                say(f"All {self.config['updates']} updates are done already. A larger `updates` continues the run.")
+            if self.closed and self.done not in (None, asked := self.config["updates"]):
+                say(
+                    f"The model is that of update {self.done}. Its checkpoints are gone, so it cannot go on to {asked}."
+                )
+            elif self.finished:
+                more = "" if self.closed else " A larger `updates` continues the run."
+                say(f"All {self.config['updates']} updates are done already.{more}")
             yield
         finally:
             lock.release()

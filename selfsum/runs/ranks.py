@@ -9,45 +9,46 @@ __all__ = ['T', 'rank', 'processes', 'share', 'gathered', 'from_first', 'add_up'
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-import torch.distributed as dist
+import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object, reduce
 from torch import Tensor
 
-# %% ../../nbs/lib/runs/ranks.ipynb #4f844117
+# %% ../../nbs/lib/runs/ranks.ipynb #fdeba516
+def process_state() -> PartialState:
+    # Accelerate joins the processes of a launch on CPUs only if it is told that there is nothing better.
+    return PartialState(cpu=not torch.accelerator.is_available())
+
+# %% ../../nbs/lib/runs/ranks.ipynb #bc24ede1
 T = TypeVar("T")
 
 
 def rank() -> int:
     "This process's number. Process 0 is the only one that writes."
-    return dist.get_rank() if dist.is_initialized() else 0
+    return int(process_state().process_index)
 
 
 def processes() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
+    return int(process_state().num_processes)
 
 
 def share(items: Sequence[T]) -> Sequence[T]:
     "This process's stretch of `items`."
     return items[len(items) * rank() // processes() : len(items) * (rank() + 1) // processes()]
 
-
+# %% ../../nbs/lib/runs/ranks.ipynb #d1375aff
 def gathered(items: Iterable[T]) -> list[T]:
     "The `items` of all processes, end to end. It undoes `share`."
-    parts: list[list[T]] = [list(items)] * processes()
-    if processes() > 1:
-        dist.all_gather_object(parts, parts[0])
-    return [item for part in parts for item in part]
+    return list(gather_object(list(items)) if processes() > 1 else items)
 
 
 def from_first(value: T) -> T:
     "The `value` that process 0 has."
-    box = [value]
-    if processes() > 1:
-        dist.broadcast_object_list(box)
+    box: list[T] = broadcast_object_list([value]) if processes() > 1 else [value]
     return box[0]
 
 
 def add_up(tensors: Iterable[Tensor]) -> None:
     "Replace each tensor by its sum over all processes."
-    if processes() > 1:
-        for pending in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:
-            pending.wait()
+    for tensor in tensors if processes() > 1 else ():
+        tensor.copy_(reduce(tensor, "sum"))

@@ -19,6 +19,7 @@ import scipy.stats
 from ..data.files import Row
 from ..errors import SelfsumError, progress
 from ..metrics.correlation import auc
+from ..models._fingerprint import weights_fingerprint
 from ..models.tokens import word_indices
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, loss_changes, reduce_changes
@@ -163,9 +164,10 @@ def search(
 
     with progress(None, "Searching", total=len(sets) * len(cases), unit="case", smoothing=0) as bar:
         for number, one in enumerate(sets):
-            earned = []
+            earned, weights = [], weights_fingerprint(one["predictor"])
             for case in cases:
-                earned.append(kept(run.folder / "cases", [one, shared, case, table], partial(compute, number, case)))
+                recipe = [one, weights, shared, case, table]
+                earned.append(kept(run.folder / "cases", recipe, partial(compute, number, case)))
                 bar.update()
             for i, variant in enumerate(variants(one["estimator"])):
                 results.append(Result({**one, **variant}, [Earned(*case[i]) for case in earned]))

@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from ..errors import say
+from ..errors import SelfsumError, say
+from ..runs._damage import LOST_CHECKPOINT, damaged_file
 from ..runs.checkpoints import Stopped
 from ..runs.folder import Run
 from ..runs.log import Log
@@ -28,6 +29,14 @@ def last_checkpoint(run: Run) -> tuple[int, Path | None]:
         for marker in run.checkpoints.glob("checkpoint-*/complete")
     ]
     return max(found) if found else (0, None)
+
+# %% ../../nbs/lib/sft/bookkeeping.ipynb #06082e55
+def checked(checkpoint: Path, weights_only: bool = False) -> Path:
+    "`checkpoint`, if what is needed of it is whole. The Trainer would fail on a damaged file without naming it."
+    broken = damaged_file(checkpoint)
+    if broken and not (weights_only and broken.suffix in (".pt", ".pth")):
+        raise SelfsumError(f"The checkpoint {broken} is damaged. {LOST_CHECKPOINT}")
+    return checkpoint
 
 # %% ../../nbs/lib/sft/bookkeeping.ipynb #d3e1aed9
 class Bookkeeper(TrainerCallback):  # type: ignore[misc]

@@ -10,8 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
 from ..data.files import Row
-from ..models.loading import default_device, load_model, load_tokenizer
+from ..errors import SelfsumError
+from ..models.loading import default_device, is_pointer, load_model, load_tokenizer
 from ..models.pointer import POINTER, PointerConfig, PointerGenerator
 from ..models.vocabulary import word_tokenizer
 from ..settings import Settings, bounded
@@ -34,3 +37,19 @@ def pointer_to_train(name: str, rows: Sequence[Row], settings: PointerSettings, 
     tokenizer = word_tokenizer(texts, settings.vocabulary_size)
     config = PointerConfig(len(tokenizer), settings.embedding_size, settings.hidden_size, settings.coverage, dropout)
     return PointerGenerator(config).to(default_device()), tokenizer
+
+# %% ../../nbs/lib/sft/pointer.ipynb #20360198
+def own_network(name: str, rows: Sequence[Row], settings: Any) -> tuple[Any, Any] | None:
+    "The network and its tokenizer, if `name` stands for a pointer-generator."
+    if not is_pointer(name):
+        return None
+    if settings.role == "predictor" or settings.label_smoothing or settings.prompt:
+        raise SelfsumError("A pointer-generator can only be a summarizer, with no prompt and no label_smoothing.")
+    return pointer_to_train(name, rows, settings, settings.dropout)
+
+
+def further_loss(model: Any, outputs: Any, counted: Tensor, settings: PointerSettings) -> Tensor:
+    "The coverage loss of the `counted` tokens."
+    covers = isinstance(model, PointerGenerator) and model.config.coverage
+    losses: Tensor = outputs.coverage_loss[counted] if covers else counted.new_zeros(0)
+    return settings.coverage_weight * losses.sum()

@@ -26,27 +26,26 @@ from ..data.order import grouped_batch_indices
 from ..errors import SelfsumError, first_line, progress, say
 from ..metrics.rouge import rouge
 from ..models.card import Role, save_model
-from ..models.kinds import PointerSummarizer
+from ..models.kinds import summarizer_of
 from selfsum.models.loading import (
     default_device,
-    is_pointer,
     load_config,
     load_model,
     load_tokenizer,
     memory_advice,
     position_limit,
 )
-from ..models.pointer import POINTER
 from ..models.positions import PositionInit, extend_positions
-from ..models.summarizer import Decoding, Summarizer, SummarizerSettings
+from ..models.summarizer import Decoding, SummarizerSettings
 from ..models.tokens import Tokens, pad
 from ..reward.masks import Masker, MaskSettings, MaskTokenSettings, make_masks
+from ..runs._damage import writing
 from ..runs.checkpoints import keep_if_best, restore_best, stop_requests
 from ..runs.folder import Run
 from ..runs.log import open_log
 from ..settings import bounded
-from .bookkeeping import Bookkeeper, last_checkpoint
-from .pointer import PointerSettings, pointer_to_train
+from .bookkeeping import Bookkeeper, checked, last_checkpoint
+from .pointer import PointerSettings, further_loss, own_network
 
 # %% ../../nbs/02_sft.ipynb #40fbc295
 @dataclass(frozen=True, kw_only=True)
@@ -85,8 +84,7 @@ class Examples:
         read, written = limits if settings.role == "summarizer" else limits[::-1]
         decoding: dict[str, Any] = settings.part(SummarizerSettings)
         decoding |= {"max_document_tokens": read, "max_new_tokens": written}
-        kind = PointerSummarizer if model.config.model_type == POINTER else Summarizer
-        self.writer = kind(loaded=(model, tokenizer), **decoding)  # a predictor is a summarizer run backwards
+        self.writer = summarizer_of(model, tokenizer, **decoding)  # a predictor is a summarizer run backwards
         self.masker = Masker(model, tokenizer, settings.mask_token) if settings.role == "predictor" else None
 
     def _hide_a_run(self, source: Tokens, rng: np.random.Generator) -> Tokens:
@@ -207,10 +205,8 @@ def training_arguments(settings: SFTSettings, run: Run) -> Any:
 
 def _load(name: str, rows: Sequence[Row], settings: SFTSettings) -> tuple[Any, Any]:
     "The model to train, with its dropout set and enough positions for a document, and its tokenizer."
-    if is_pointer(name):
-        if settings.role == "predictor" or settings.label_smoothing or settings.prompt:
-            raise SelfsumError("A pointer-generator can only be a summarizer, with no prompt and no label_smoothing.")
-        return pointer_to_train(name, rows, settings, settings.dropout)
+    if own := own_network(name, rows, settings):
+        return own
     config = load_config(name)
     if not config.is_encoder_decoder:
         raise SelfsumError(f"{name} is not an encoder-decoder, which supervised training needs.")
@@ -239,13 +235,14 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
             summaries = summarizer([row["document"] for row in rows], settings.micro_batch_size)
             values |= {key: fmean(own) for key, own in rouge(summaries, [row["references"] for row in rows]).items()}
         log(update, "validation", values)
-        if settings.keep_best and update:
+        if settings.keep_best:
             keep_if_best(run, update, -values["loss"], model.state_dict())
 
-    def save() -> None:
+    def finish() -> None:
         kept = deepcopy(model) if settings.keep_best else model  # the last checkpoint must hold the last weights
+        best = restore_best(run, kept)
         history = (
-            f"Trained from {name} on {len(train):,} pairs, for {restore_best(run, kept) or settings.updates} updates."
+            f"Trained from {name} on {len(train):,} pairs, for {settings.updates if best is None else best} updates."
         )
         usage = {"prompt": settings.prompt or "", "max_document_tokens": settings.max_document_tokens}
         save_model(
@@ -256,19 +253,17 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
             summarizer.settings.part(Decoding) if summarizer else usage,
             history,
         )
+        run.finish(best)
 
     def after_update(update: int) -> None:
         if update == settings.updates or update % settings.validate_every == 0:
             validate(update)
         if update == settings.updates:
-            save()
-            run.finish()
+            finish()
 
     def loss(outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
         total = summed_loss(outputs.logits, labels, settings.label_smoothing)
-        if model.config.model_type == POINTER and model.config.coverage:
-            total = total + settings.coverage_weight * outputs.coverage_loss[labels != IGNORED].sum()
-        return total / num_items_in_batch
+        return (total + further_loss(model, outputs, labels != IGNORED, settings)) / num_items_in_batch
 
     def adagrad() -> torch.optim.Optimizer:  # the Trainer's own takes no initial accumulator
         start = settings.initial_accumulator
@@ -277,10 +272,15 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
     with open_log(run, after=done or -1) as log, memory_advice("micro_batch_size", "max_document_tokens"):
         if checkpoint:
             say(f"Resuming after update {done} of {settings.updates}.")
+            if done == settings.updates:  # only the model is missing
+                model.load_state_dict(load_model(checked(checkpoint, weights_only=True), type(model)).state_dict())
+                if not any(row["update"] == done and row["split"] == "validation" for row in run.lines("metrics")):
+                    validate(done)
+                return finish()
         else:
             after_update(0)
         bar = progress(None, "Training", initial=done, total=settings.updates, unit="update", smoothing=0)
-        with bar, stop_requests() as stop:
+        with bar, stop_requests() as stop, writing(run.checkpoints):
             trainer = transformers.Seq2SeqTrainer(
                 model,
                 training_arguments(settings, run),
@@ -291,4 +291,4 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
                 callbacks=[Bookkeeper(run, log, bar, stop, after_update)],
             )
             trainer.remove_callback(transformers.PrinterCallback)
-            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+            trainer.train(resume_from_checkpoint=str(checked(checkpoint)) if checkpoint else None)
