@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .checking.apply import check
     from .errors import SelfsumError
     from .metrics.evaluation import evaluate
     from .pipeline.apply import summarize
@@ -13,12 +14,13 @@ if TYPE_CHECKING:
     from .pipeline.train import train
     from .reward.predictor import PredictorReward
 
-__all__ = ["PredictorReward", "SelfsumError", "evaluate", "finetune", "summarize", "train"]
+__all__ = ["PredictorReward", "SelfsumError", "check", "evaluate", "finetune", "summarize", "train"]
 
 # Written by hand, unlike the other modules. Each name is imported on first use, because PyTorch takes seconds to load.
 _HOMES = {
     "PredictorReward": "reward.predictor",
     "SelfsumError": "errors",
+    "check": "checking.apply",
     "evaluate": "metrics.evaluation",
     "finetune": "pipeline.finetune",
     "summarize": "pipeline.apply",

@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/lib/checking/calibration.ipynb #f0bff090
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -18,6 +18,7 @@ class Calibration:
     weights: Mapping[str, float]  # of each signal
     bias: float = 0
     threshold: float = 0.5
+    errors: Mapping[str, Sequence[float]] | None = None  # the lowest and highest rates among the held-out sets
 
     @classmethod
     def of(cls, model: str, premises: list[str]) -> "Calibration":
@@ -28,3 +29,13 @@ class Calibration:
     def __call__(self, signals: Mapping[str, float]) -> float:
         total = self.bias + sum(weight * signals[name] for name, weight in self.weights.items())
         return 1 / (1 + math.exp(min(-total, 700)))
+
+    @property
+    def caution(self) -> str:
+        if not self.errors:
+            return "A pass is no proof, and how often this checker is wrong with these settings has not been measured."
+        wrong, alarms = ("{:.0%} to {:.0%}".format(*self.errors[name]) for name in ("wrong passes", "false alarms"))
+        return (
+            f"A pass is no proof. On sets of news summaries that people labelled, {wrong} of those that passed had an "
+            f"error, and {alarms} of the true ones were flagged."
+        )

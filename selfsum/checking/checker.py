@@ -8,14 +8,16 @@ __all__ = ['DEFAULT_CHECKER', 'CheckerSettings', 'Checker']
 # %% ../../nbs/12_checking.ipynb #6df38957
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from .calibration import Calibration
 from .claims import Claim
-from .entailer import Entailer, EntailerSettings
+from .entailer import Entailer, EntailerSettings, Reading
 from .evidence import indexed
 from .sentences import sentences
 from .verdicts import Check, Verdict
@@ -43,17 +45,23 @@ class Checker:
         self.name = self.settings.checker
         self._entailer = Entailer(self.name, **self.settings.part(EntailerSettings))
         self._calibration = Calibration.of(self.name, ["premise", "context"][: 2 if self.settings.context_words else 1])
+        if self.settings != CheckerSettings(checker=self.name, **self.settings.part(EntailerSettings)):
+            self._calibration = replace(self._calibration, errors=None)  # they were measured with the defaults
         self.threshold = self._calibration.threshold if self.settings.threshold is None else self.settings.threshold
 
     def _claim(self, document: str, text: str) -> Claim:
         return Claim(indexed(document), text, self.settings.premise_words, self.settings.context_words)
 
+    def _read(self, pairs: Sequence[tuple[str, str]]) -> list[Reading]:
+        return self._entailer.read(pairs)
+
     def _signals(self, claims: Sequence[Claim]) -> list[dict[str, float]]:
         pairs = [(premise, claim.text) for claim in claims for premise in claim.premises.values()]
-        readings, found = iter(self._entailer.read(pairs)), [claim.signals() for claim in claims]
+        readings, found = iter(self._read(pairs)), [claim.signals() for claim in claims]
         for claim, signals in zip(claims, found, strict=True):
             for name in claim.premises:
-                signals[name], signals[f"{name} contradicts"] = next(readings)
+                signals[name], against = next(readings)
+                signals[f"{name} contradicts"] = 0 if against is None else float(np.logaddexp(0, against))
         return found
 
     def _supports(self, claims: Sequence[Claim]) -> dict[Claim, float]:
@@ -92,5 +100,6 @@ class Checker:
                     before, both = joined[claim]
                     support, cover = min(support, together[both] / (alone[before] or 1)), cover + both.cover
                 verdicts.append(self._verdict(sentence, claim, support, cover))
-            checks.append(Check(math.prod([own.support for own in verdicts] or [0.0]), verdicts, document, summary))
+            every = math.prod([own.support for own in verdicts] or [0.0])
+            checks.append(Check(every, verdicts, document, summary, self._calibration.caution))
         return checks

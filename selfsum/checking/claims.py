@@ -8,11 +8,12 @@ __all__ = []
 # %% ../../nbs/lib/checking/claims.ipynb #40698e04
 import math
 import re
+from statistics import fmean
 
 from .evidence import Index
 from .facts import doubts
-from .wording import content, plain, recased
-from ..text import Word
+from .wording import content, plain, recased, stems
+from ..text import Word, ngrams
 
 # %% ../../nbs/lib/checking/claims.ipynb #8c683ea1
 _PRONOUN = re.compile(r"\W*(?:he|she|it|they|his|her|its|their)\b", re.IGNORECASE)
@@ -28,6 +29,7 @@ class Claim:
         self.premises = {"premise": index.text(self.cover)}
         if context_words and self.cover:
             self.premises["context"] = index.text(index.context(self.text, self.cover, context_words))
+        self._widest = self.premises.get("context", self.premises["premise"])
 
     @property
     def refers_back(self) -> bool:
@@ -40,8 +42,10 @@ class Claim:
     def doubts(self, text: str) -> tuple[list[Word], list[Word]]:
         "The lacking and the displaced details in `text`, which is this claim in any form."
         best = self.index.text(self.cover[:1])
-        return doubts(text, list(self.premises.values())[-1], best, self.index.capitals)
+        return doubts(text, self._widest, best, self.index.capitals)
 
     def signals(self) -> dict[str, float]:
         novel = sum(stem not in self.index.places for stem in content(self.text))
-        return {"novel": math.log1p(novel), "lacking": float(bool(self.doubts(self.text)[0]))}
+        read = set(ngrams(stems(self._widest), 2))
+        reworded = fmean([pair not in read for pair in ngrams(stems(self.text), 2)] or [0])
+        return {"novel": math.log1p(novel), "reworded": reworded, "lacking": float(bool(self.doubts(self.text)[0]))}

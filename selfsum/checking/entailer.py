@@ -120,12 +120,12 @@ class Reading(NamedTuple):
     "A model's output for one premise and claim, as logs of odds."
 
     implied: float
-    contradicted: float  # 0 from a model that has no such label
+    contradicted: float | None  # if the model has such a label
 
 
-def _log_odds(logits: Tensor, label: int | None) -> list[float]:
+def _log_odds(logits: Tensor, label: int | None) -> list[Any]:
     if label is None:
-        return [0.0] * len(logits)
+        return [None] * len(logits)
     others = [i for i in range(logits.shape[1]) if i != label]
     return (logits[:, label] - logits[:, others].logsumexp(1)).tolist()
 

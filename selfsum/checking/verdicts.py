@@ -9,6 +9,7 @@ __all__ = ['Verdict', 'Check']
 from dataclasses import dataclass, field
 from typing import Any
 
+from .review import shown
 from ..text import Word
 
 # %% ../../nbs/lib/checking/verdicts.ipynb #ed746de3
@@ -37,6 +38,7 @@ class Check:
     sentences: list[Verdict]
     document: str = field(repr=False)
     summary: str = field(repr=False)
+    caution: str = field(default="", repr=False)  # how often this checker is wrong
 
     @property
     def supported(self) -> bool:
@@ -46,3 +48,6 @@ class Check:
     def as_dict(self) -> dict[str, Any]:
         "The form that `selfsum check` prints."
         return {"support": self.support, "sentences": [sentence.as_dict() for sentence in self.sentences]}
+
+    def _repr_html_(self) -> str:
+        return shown(self)

@@ -17,7 +17,7 @@ from ..data.export import check_output, write_rows
 # %% ../../nbs/lib/cli/evaluate.ipynb #c366ffcd
 _METRICS = (
     "With commas: rouge, rouge_we, bertscore, moverscore, summaqa, blanc, supert, bleu, chrf, cider, meteor, stats; "
-    "or all. By default, those that need no model and that the file's columns allow."
+    "all for those twelve; faithfulness. By default, those that need no model and that the file's columns allow."
 )
 
 

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import applying, evaluate, training
+from . import applying, checking, evaluate, training
 from .apps import apps
 from ..errors import SelfsumError
 
@@ -23,6 +23,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(training.train)
 app.command()(training.finetune)
 app.command()(applying.summarize)
+app.command()(checking.check)
 app.command()(applying.score)
 app.command()(evaluate.evaluate)
 app.add_typer(apps, name="app")

@@ -41,6 +41,7 @@ class MetricSettings(Settings):
     blanc_seed: int = bounded(0, 0)
     supert_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     supert_stopwords: str | None = None
+    faithfulness_model: str | None = None  # any checker; by default that of `selfsum check`
     stats_tokenizer: Literal["spacy", "whitespace"] = "spacy"
 
 

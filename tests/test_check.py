@@ -1,0 +1,226 @@
+"""The checker, its command, its page and its metric, on tiny random models."""
+
+import csv
+import io
+import json
+import math
+
+import nbformat
+import pytest
+import torch
+import transformers
+
+import selfsum
+from selfsum import SelfsumError
+from selfsum.checking import entailer
+from selfsum.checking.calibration import Calibration
+from selfsum.checking.checker import DEFAULT_CHECKER, Checker
+from selfsum.checking.entailer import Entailer
+from selfsum.checking.evidence import premise
+from selfsum.cli.main import main
+from selfsum.data.export import write_rows
+from selfsum.metrics.evaluation import metric_names
+
+pytest_plugins = ["browser"]
+
+DOCUMENT = "The council closed the old bridge on Monday. Ann Lee is the mayor. She blamed the rain. Buses go round."
+PAIRS = [(DOCUMENT, "The bridge shut."), ("Buses go round.", "A bus goes."), ("Rain.", "It is <mask> wet.")]
+
+
+@pytest.fixture(scope="module")
+def classifier(bart, tmp_path_factory):
+    "Saves a random classifier with the labels given."
+
+    def make(*labels):
+        tokenizer, folder = transformers.AutoTokenizer.from_pretrained(bart), tmp_path_factory.mktemp("classifier")
+        sizes = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
+        config = transformers.BertConfig(
+            vocab_size=len(tokenizer), id2label=dict(enumerate(labels)), initializer_range=0.3, **sizes
+        )
+        torch.manual_seed(0)
+        transformers.BertForSequenceClassification(config).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def nli(classifier):
+    return classifier("contradiction", "entailment", "neutral")
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "yes"),
+    [
+        (["ENTAILMENT", "neutral", "contradiction"], {}, 0),
+        (["contradiction", "neutral", "entailment"], {}, 2),
+        (["entailment", "not_entailment"], {}, 0),
+        (["0", "1"], {}, 1),
+        (["LABEL_0", "LABEL_1"], {}, 1),
+        (["fine", "made up"], {"checker_answers": "Fine"}, 0),
+    ],
+)
+def test_a_classifier_gives_the_probability_of_its_label_for_yes(classifier, labels, settings, yes):
+    name = classifier(*labels)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, split_special_tokens=True)
+    expected = [model(**tokenizer(*pair, return_tensors="pt")).logits.softmax(-1)[0, yes].item() for pair in PAIRS]
+    assert Entailer(name, **settings)(PAIRS) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_seq2seq_model_is_read_by_the_first_token_of_its_answer(t5):
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(t5)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(t5)
+    answers, expected = [tokenizer.encode(word)[0] for word in ("the", "and")], []
+    for text, claim in PAIRS:
+        inputs = tokenizer(f"{text} so {claim} right?", return_tensors="pt")
+        expected += [model(**inputs, decoder_input_ids=torch.tensor([[0]])).logits[0, 0, answers].softmax(0)[0].item()]
+    found = Entailer(t5, checker_prompt="{premise} so {claim} right?", checker_answers="the, and")(PAIRS)
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_long_premise_is_cut_and_the_claim_is_still_read(t5):
+    model, long = Entailer(t5, checker_answers="the,and", max_checker_tokens=128), DOCUMENT * 50
+    first, same, other = model([(long, "Buses go."), (long + " More.", "Buses go."), (long, "The rain fell.")])
+    assert first == pytest.approx(same, abs=1e-6) and abs(first - other) > 1e-5
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "message"),
+    [
+        (["negative", "positive"], {}, "labels are negative, positive"),
+        (["LABEL_0", "LABEL_1", "LABEL_2"], {}, "give it as checker_answers"),
+        (["0", "1"], {"checker_prompt": "{claim}"}, "must hold {premise} and {claim}"),
+        (["0", "1"], {"threshold": 2}, "between 0 and 1"),
+        (["0", "1"], {"premise_word": 2}, "Did you mean 'premise_words'"),
+    ],
+)
+def test_what_cannot_work_is_refused(classifier, labels, settings, message):
+    with pytest.raises(SelfsumError, match=message):
+        Checker(classifier(*labels), **settings)
+
+
+def test_a_model_without_fitted_weights_keeps_its_own_probability(nli):
+    claims = ["The bridge shut.", "Rain was blamed on buses."]
+    (found,) = Checker(nli, context_words=0).check_all([DOCUMENT], [" ".join(claims)])
+    expected = Entailer(nli)([(premise(DOCUMENT, claim, 90), claim) for claim in claims])
+    assert [own.support for own in found.sentences] == pytest.approx(expected, abs=1e-6)
+    assert found.support == pytest.approx(math.prod(expected), abs=1e-6) and "has not been measured" in found.caution
+
+
+@pytest.mark.parametrize(
+    ("model", "premises"),
+    [(DEFAULT_CHECKER, ["premise", "context"]), (DEFAULT_CHECKER, ["premise"])]
+    + [("cross-encoder/nli-deberta-v3-xsmall", ["premise"])],  # noqa: RUF005
+)
+def test_the_fitted_weights_pass_what_is_implied_and_flag_what_is_contradicted(model, premises):
+    calibration = Calibration.of(model, premises)
+
+    def support(odds):
+        signals = dict.fromkeys(calibration.weights, 0) | dict.fromkeys(premises, odds)
+        return calibration(signals | {f"{name} contradicts": max(-odds, 0) for name in premises})
+
+    assert calibration.bias and support(-6) < 0.5 <= calibration.threshold < support(6)
+
+
+def test_no_pair_is_read_twice_and_the_memory_is_bounded(nli, monkeypatch):
+    monkeypatch.setattr(entailer, "_REMEMBERED", 2)
+    model, read = Entailer(nli), []
+    model.model.register_forward_hook(lambda *call: read.append(len(call[-1].logits)))
+    first = model(PAIRS[:2] * 3)
+    assert model(PAIRS[:2]) == first[:2] and sum(read) == 2
+    model(PAIRS[1:])
+    assert sum(read) == 3 and model(PAIRS[:1]) == pytest.approx(first[:1], abs=1e-6) and sum(read) == 4
+
+
+def test_a_pronoun_is_read_with_the_sentence_before_it(nli):
+    checker, first, second = Checker(nli, context_words=0, threshold=0), "Buses go round.", "She blamed the rain."
+    apart, in_order = checker.check_all([DOCUMENT] * 2, [f"{first} {second}", f"Ann Lee is the mayor. {second}"])
+    (together,) = Entailer(nli)([(f"{second} {first}", f"{first} {second}")])
+    assert [own.support for own in apart.sentences] == pytest.approx([1, together], abs=1e-6)
+    assert [own.text for own in apart.sentences[1].evidence] == [second, first] and in_order.support == 1
+
+
+def test_odd_rows_leave_their_batch_mates_alone(nli):
+    summaries = ["", " ...\n", "bridge shut. bridge shut.", "a " * 900, "桥关闭了 \ud83d"]
+    *checks, blind = selfsum.check([DOCUMENT] * 5 + [""], [*summaries, "Buses go."], nli)
+    assert [len(own.sentences) for own in checks] == [0, 0, 2, 9, 1]
+    assert (checks[0].support, checks[0].supported, blind.support, blind.sentences[0].evidence) == (0, False, 0, [])
+    assert checks[2].support == pytest.approx(Checker(nli).check_all([DOCUMENT], summaries[2:3])[0].support, abs=1e-6)
+    with pytest.raises(SelfsumError, match="2 documents for 1 summaries"):
+        selfsum.check([DOCUMENT] * 2, ["Buses go."], nli)
+    with pytest.raises(SelfsumError, match="must be a text"):
+        selfsum.check(DOCUMENT, None, nli)
+
+
+ROWS = [
+    {"id": "copied", "document": DOCUMENT, "summary": "Buses go round."},
+    {
+        "id": "<i>odd</i>",
+        "document": f"<script>alert(1)</script> {DOCUMENT}",
+        "summary": "Buses go round.\n=1+<b>Orm</b>.",
+    },
+    {"id": "empty", "document": DOCUMENT, "summary": ""},
+]
+
+
+@pytest.fixture
+def command(nli, tmp_path, capsys):
+    "Runs `selfsum check` on ROWS, passing only what is copied. Gives the status, stdout and stderr."
+    write_rows(ROWS, tmp_path / "in.jsonl")
+
+    def run(*arguments):
+        status = main(["check", str(tmp_path / "in.jsonl"), "--checker", nli, "--threshold", "1", *map(str, arguments)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_the_command_prints_each_row_in_order_with_offsets_into_its_texts(command):
+    status, out, err = command()
+    results = list(map(json.loads, out.splitlines()))
+    assert status == 0 and "Not supported: 1 of 3 sentences" in err and "A pass is no proof" in err
+    assert [list(own) for own in results] == [["id", "support", "sentences"]] * 3
+    sentence = results[1]["sentences"][1]
+    assert list(sentence) == ["text", "start", "end", "support", "supported", "evidence", "doubted"]
+    for key, spans in (("summary", [sentence, *sentence["doubted"]]), ("document", sentence["evidence"])):
+        assert spans and all(ROWS[1][key][span["start"] : span["end"]] == span["text"] for span in spans)
+    assert [own["id"] for own in results] == [row["id"] for row in ROWS] and sentence["doubted"][-1]["text"] == "Orm"
+
+
+def test_a_table_has_a_row_for_each_sentence_and_no_formula(command, tmp_path):
+    assert command("--out", tmp_path / "out.csv")[:2] == (0, "")
+    table = list(csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text(encoding="utf-8-sig"))))
+    assert [row["supported"] for row in table] == ["True", "True", "False", ""]
+    assert table[2]["sentence"] == "'=1+<b>Orm</b>."
+
+
+@pytest.mark.parametrize(("name", "message"), [("out.pdf", "one of .html, .jsonl"), ("in.jsonl", "would replace")])
+def test_a_wrong_output_is_refused_in_one_line(command, tmp_path, name, message):
+    status, out, err = command("--out", tmp_path / name)
+    assert (status, out, err.count("\n")) == (1, "", 1) and message in err
+
+
+def test_the_page_is_offline_worst_first_and_shows_text_as_text(command, tmp_path, chromium):
+    command("--out", tmp_path / "review.html")
+    page, requested = chromium.new_page(viewport={"width": 360, "height": 700}), []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto((tmp_path / "review.html").as_uri())
+    assert [text.split()[0] for text in page.locator("h2").all_inner_texts()] == ["empty", "<i>odd</i>", "copied"]
+    assert "=1+<b>Orm</b>." in page.locator(".flagged").inner_text() and page.locator("script, i").count() == 0
+    assert len(requested) == 1 and page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_notebook_shows_the_sentence_beside_its_evidence(nli):
+    shown = selfsum.check(DOCUMENT, "The bridge closed on Friday.", nli)._repr_html_()
+    assert '<mark class="doubted">Friday</mark>' in shown and 'old <mark class="match">bridge</mark> on Monday' in shown
+
+
+def test_faithfulness_is_a_metric_only_when_asked_for(nli):
+    summaries = ["Buses go round.", "Buses go round. The bridge shut.", ""]
+    result = selfsum.evaluate(summaries, documents=[DOCUMENT] * 3, metrics="faithfulness", faithfulness_model=nli)
+    middle = selfsum.check(DOCUMENT, summaries[1], nli)
+    assert [row["faithfulness"] for row in result.rows] == pytest.approx([1, middle.support, 0], abs=1e-6)
+    assert [row["faithfulness_sentences"] for row in result.rows] == [1, 0.5 + 0.5 * middle.supported, 0]
+    assert "faithfulness" not in [*metric_names("all"), *selfsum.evaluate(summaries, documents=[DOCUMENT] * 3)]

@@ -1,0 +1,113 @@
+"""The parts of the checker that need no model: sentences, evidence and details."""
+
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from selfsum.checking.claims import Claim
+from selfsum.checking.evidence import Index, premise
+from selfsum.checking.sentences import sentences
+
+
+def texts(text):
+    return [" ".join(sentence.text.split()) for sentence in sentences(text)]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["Dr. Lee met Gov. Holt of the U.S. Navy at 5 p.m. on Jan. 3.", "It cost $3.5m.", "J. K. Orr left."],
+        ["dr. lee met mr. holt in the u.s. on monday.", "the pier shut."],
+        ["lee said `` it is bad . ''", "boats left at 5 p.m. on friday .", "he 's well ."],
+        ['He said: "It is bad.', "We will go.", 'Now."', '"Why?" she asked.', "“Fine.”", "See bbc.co.uk today."],
+        ["桥关闭了。", "船离开了。"],
+    ],
+)
+def test_sentences_end_where_a_reader_ends_them(parts):
+    assert texts(" ".join(parts)) == parts
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["{}.{}.", "{}.\n{}.", "{}\n\n{}", "{}\n{}", "- {}\n- {}", "1. {}.\r\n2. {}.", "1. {}. 2. {}.", "• {}.\n\n• {}."],
+)
+def test_layout_and_markers_are_no_part_of_a_sentence(layout):
+    parts = ["The pier shut", "Boats left the port"]
+    assert [text.rstrip(".") for text in texts(layout.format(*parts))] == parts
+
+
+@pytest.mark.parametrize("width", range(30, 90, 3))
+def test_wrapping_at_any_width_changes_nothing(rows, width):
+    for row in rows[:20]:
+        paragraphs = row["document"].splitlines()
+        wrapped = [textwrap.fill(own, width, break_on_hyphens=False, break_long_words=False) for own in paragraphs]
+        assert texts("\n\n".join(wrapped)) == texts("\n\n".join(paragraphs))
+
+
+def test_a_wrapped_number_or_dash_starts_no_list():
+    assert texts("The oldest of the crew was aged\n42. He came from Orm - or so\n- they say.") == [
+        "The oldest of the crew was aged 42.",
+        "He came from Orm - or so - they say.",
+    ]
+
+
+@given(st.text(st.sampled_from([*"aB1é桥 .!?\"'“”`\n\r\t-)(•。\ud83d😀\x0c\x1f"]), max_size=60))
+def test_offsets_point_into_the_text_and_no_word_is_lost(text):
+    found = sentences(text)
+    assert all(text[own.start : own.end] == own.text == own.text.strip() for own in found)
+    assert all(first.end <= second.start for first, second in zip(found, found[1:], strict=False))  # noqa: RUF007
+    assert all("".join(own.text for own in found).count(letter) == text.count(letter) for letter in "Bé桥")
+
+
+def test_a_text_without_stops_comes_in_parts_that_a_model_can_read():
+    assert [len(text.split()) for text in texts("word " * 250)] == [84, 84, 82]
+
+
+def test_a_premise_comes_from_anywhere_and_keeps_to_its_limit():
+    document = "Rain fell on the town. " * 20_000 + "Ann swam. Bob ran. Cat slept. Dan sang."
+    claim = "Dan sang, Ann swam and Bob ran in the town."
+    assert premise(document, claim) == "Rain fell on the town. Ann swam. Bob ran. Dan sang."
+    assert len(premise(document, claim, words=6).split()) == 6
+    assert premise(document, "Zebras") == "Rain fell on the town." and premise(" ", claim) == ""
+
+
+def test_the_context_adds_the_opening_and_the_sentence_before():
+    document = "Orm has a pier. " + "Rain fell. " * 50 + "Ann Lee is its keeper. She has resigned. Snow fell."
+    claim = Claim(Index(document), "The lady resigned.", 90, 12)
+    assert claim.premises == {
+        "premise": "She has resigned.",
+        "context": "Orm has a pier. Ann Lee is its keeper. She has resigned.",
+    }
+
+
+DETAILS = (
+    "On Monday 3 May 2021 Ann Lee of Sweden paid £3.5m for fifty-two boats. "
+    "The United Nations sent 1,000 tents to Orm. Bob Holt stayed at home."
+)
+
+
+@pytest.mark.parametrize(
+    ("claim", "lacking", "displaced"),
+    [
+        ("Ms Lee paid £3.5 million for 52 boats on Monday.", [], []),
+        ("The Swedish buyer paid for about 50 boats in May 2021.", [], []),
+        ("The UN may send one thousand tents.", [], []),
+        ("Yesterday ann lee paid for boats.", [], []),
+        ("Ann Lee paid £3.5bn for 50 boats.", ["3.5bn", "50"], []),
+        ("Ann Lee paid on Friday 3 June 2012.", ["Friday", "June", "2012"], []),
+        ("Eva Marsh paid for boats in\nNorway.", ["Eva Marsh", "Norway"], []),
+        ("On Monday Bob Holt of Sweden paid £3.5m for boats.", [], ["Bob Holt"]),
+        ("Ann Lee of Sweden paid £3.5m for 1,000 boats.", [], ["1,000"]),
+    ],
+)
+def test_details_are_compared_by_what_they_mean(claim, lacking, displaced):
+    found = Claim(Index(DETAILS), claim, 90, 180).doubts(claim)
+    assert [[word.text for word in own] for own in found] == [lacking, displaced]
+    assert all(claim[word.start : word.end] == word.text for own in found for word in own)
+
+
+def test_only_a_whole_sentence_counts_as_copied():
+    index = Index("Nobody believes that the pier is safe. Boats left.")
+    assert [Claim(index, text, 90, 0).copied for text in ("boats\nleft .", "The pier is safe.")] == [1, None]
