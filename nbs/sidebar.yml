@@ -20,6 +20,7 @@ website:
         contents:
           - guides/data.qmd
           - guides/commands.qmd
+          - guides/checking.qmd
           - guides/hardware.qmd
           - guides/runs.qmd
           - guides/metrics.qmd

@@ -15,7 +15,7 @@ from selfsum.pipeline.trial import Trial, errors
 from selfsum.runs.folder import default_folder
 
 WEIGHTS = Path(__file__).parents[1] / "selfsum" / "checking" / "weights.json"
-TUNING = {"bump": None, "cliff_xsum": None, "frank_xsum": 30, "cliff_cnndm": 20, "summeval": 10}  # documents
+TUNING = {"bump": None, "cliff_xsum": None, "frank_xsum": 20, "cliff_cnndm": 20, "summeval": 10}  # documents
 REPORTING = {"bump": None, "cliff_xsum": None, "frank_xsum": 100, "summeval": 50}
 
 

@@ -4,11 +4,14 @@ import csv
 import io
 import json
 import math
+import re
 
 import nbformat
+import numpy as np
 import pytest
 import torch
 import transformers
+from conftest import ROOT
 
 import selfsum
 from selfsum import SelfsumError
@@ -19,6 +22,7 @@ from selfsum.checking.entailer import Entailer
 from selfsum.checking.evidence import premise
 from selfsum.cli.main import main
 from selfsum.data.export import write_rows
+from selfsum.data.labelled import labelled_sets
 from selfsum.metrics.evaluation import metric_names
 
 pytest_plugins = ["browser"]
@@ -111,8 +115,11 @@ def test_a_model_without_fitted_weights_keeps_its_own_probability(nli):
 
 @pytest.mark.parametrize(
     ("model", "premises"),
-    [(DEFAULT_CHECKER, ["premise", "context"]), (DEFAULT_CHECKER, ["premise"])]
-    + [("cross-encoder/nli-deberta-v3-xsmall", ["premise"])],  # noqa: RUF005
+    [
+        (DEFAULT_CHECKER, ["premise", "context"]),
+        (DEFAULT_CHECKER, ["premise"]),
+        ("cross-encoder/nli-deberta-v3-xsmall", ["premise"]),
+    ],
 )
 def test_the_fitted_weights_pass_what_is_implied_and_flag_what_is_contradicted(model, premises):
     calibration = Calibration.of(model, premises)
@@ -224,3 +231,46 @@ def test_faithfulness_is_a_metric_only_when_asked_for(nli):
     assert [row["faithfulness"] for row in result.rows] == pytest.approx([1, middle.support, 0], abs=1e-6)
     assert [row["faithfulness_sentences"] for row in result.rows] == [1, 0.5 + 0.5 * middle.supported, 0]
     assert "faithfulness" not in [*metric_names("all"), *selfsum.evaluate(summaries, documents=[DOCUMENT] * 3)]
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_chapter_12_measures_the_checker(papermill, nli, t5, tmp_path, labelled):
+    true, false = "Buses go round.", "Zebras won in Paris."
+    documents = [{"doc_id": i, "document": f"{DOCUMENT} It is day {i}."} for i in range(10)]
+    marked = [
+        row
+        | {"system": summary, "summary": summary, "scores": {"consistency": 5 if summary == true else 1}}
+        | ({} if summary == true else {"spans": [{"start": 0, "end": len(false)}]})
+        for row in documents
+        for summary in (true, false)
+    ]
+    if labelled:
+        write_rows([row | {"summary": true, "edited": false} for row in documents], tmp_path / "d/judged/bump.jsonl")
+        write_rows(marked, tmp_path / "d/judged/summeval.jsonl")
+        write_rows([{"spans": []} | row for row in marked], tmp_path / "d/spans/cliff_xsum.jsonl")
+    done = papermill("12_checking.ipynb", data="d", checker=nli, entailment_model=nli, support_model=t5)
+    assert done.returncode == 0, done.stderr[-5000:]
+    shown = json.dumps([cell.get("outputs") for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells])
+    shown = " ".join(re.sub(r"<[^>]*>", " ", shown).split())
+    assert "There is no frank_xsum.jsonl" in shown and ("image/png" in shown) == labelled
+    # The true summary is copied, so any model ranks it first.
+    lines = ["bump, the edited summary scores lower 7 14", "summeval, Spearman for each document 7 14", "checker above"]
+    assert [f"{line} 1.000" in shown for line in lines] == [labelled] * 3
+
+
+def test_sets_that_share_articles_are_divided_together(tmp_path):
+    for name, ids in {"judged/frank_xsum": range(10), "spans/cliff_xsum": range(2, 10, 2)}.items():
+        write_rows([{"doc_id": i, "spans": []} for i in ids], tmp_path / f"{name}.jsonl")
+    parts = [labelled_sets(tmp_path, part, {"cliff_xsum": None})["cliff_xsum"] for part in ("tune", "report")]
+    assert [[row["doc_id"] for row in rows] for rows in parts] == [[2], [4, 6, 8]]
+
+
+def test_fitting_recovers_the_weights_that_made_the_labels(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    from fit_checker import fit
+
+    rng = np.random.default_rng(0)
+    odds = rng.normal(size=(3000, 2))
+    true = (rng.random(odds.shape) < 1 / (1 + np.exp(-1 - 2 * odds))).all(1)
+    found = fit([[{"premise": value} for value in row] for row in odds], true)
+    assert (found["bias"], found["weights"]["premise"]) == pytest.approx((1, 2), abs=0.2)

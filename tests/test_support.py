@@ -59,6 +59,20 @@ def test_each_word_gets_its_sentences_entailment_as_a_quarter_of_its_evidence(t5
     )
 
 
+def test_one_wrong_date_gets_no_support_and_lowers_the_summarys(t5, classifier):
+    support = Support(support_model=t5, entailment_model=classifier("entailment"))
+    true, false = support.explain_all(
+        [DOCUMENT] * 2, [f"They closed the bridge on {day}." for day in ("Monday", "Friday")]
+    )
+    assert false.words[-1].value == 0 < true.words[-1].value and false.support < 0.8 * true.support
+
+
+def test_wrapping_the_document_changes_no_support(t5, classifier):
+    support = Support(support_model=t5, entailment_model=classifier("entailment"))
+    plain, wrapped = support.explain_all([DOCUMENT, DOCUMENT.replace(" old ", " old\n")], ["The council shut it."] * 2)
+    assert wrapped.support == pytest.approx(plain.support, abs=1e-6)
+
+
 def test_a_premise_has_three_sentences_at_most_from_anywhere_in_the_document():
     document = "Rain fell. " * 5000 + "Ann swam. Bob ran. Cat slept. Dan sang."
     assert premises(document, ["Dan sang, Bob ran, Ann swam and Cat", "zebras"]) == [

@@ -48,6 +48,7 @@ class Checker:
         if self.settings != CheckerSettings(checker=self.name, **self.settings.part(EntailerSettings)):
             self._calibration = replace(self._calibration, errors=None)  # they were measured with the defaults
         self.threshold = self._calibration.threshold if self.settings.threshold is None else self.settings.threshold
+        self._caution = f"A sentence passes with a support of {self.threshold:g} or more. {self._calibration.caution}"
 
     def _claim(self, document: str, text: str) -> Claim:
         return Claim(indexed(document), text, self.settings.premise_words, self.settings.context_words)
@@ -101,5 +102,5 @@ class Checker:
                     support, cover = min(support, together[both] / (alone[before] or 1)), cover + both.cover
                 verdicts.append(self._verdict(sentence, claim, support, cover))
             every = math.prod([own.support for own in verdicts] or [0.0])
-            checks.append(Check(every, verdicts, document, summary, self._calibration.caution))
+            checks.append(Check(every, verdicts, document, summary, self._caution))
         return checks

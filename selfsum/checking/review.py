@@ -88,7 +88,8 @@ def review_page(checks: Sequence["Check"], ids: Sequence[Any]) -> Html:
         '<meta name="viewport" content="width=device-width,initial-scale=1">'
         "<style>:root{color-scheme:light dark}body{max-width:68em;margin:auto;padding:1em}"
         "h2{margin:1.8em 0 0;font-size:1.2em}h2 small{font-weight:400}</style>"
-        f'{_STYLE}<body class="selfsum-check"><h1>Review of summaries</h1><p><b>{tally(checks)}</b> The worst come first.</p>'
+        f'{_STYLE}<body class="selfsum-check"><h1>Review of summaries</h1>'
+        f"<p><b>{tally(checks)}</b> The worst come first.</p>"
         '<p>A <mark class="doubted">doubted</mark> name, number or date is one that the evidence lacks or contradicts. '
         "In the evidence, the words that the sentence shares are <mark>highlighted</mark>.</p>"
         f"{_caution(checks)}{''.join(sections)}</body></html>\n"

@@ -23,7 +23,11 @@ from ..data.files import Row
 from ..errors import progress
 from ..metrics.bootstrap import resampled
 from ..metrics.correlation import Agreement, correlation, pooled_auc
+from ..models._fingerprint import weights_fingerprint
+from ..reward.entailment import Entailment
+from ..reward.support import Support
 from ..runs.cache import digest
+from ..text import split_words
 
 # %% ../../nbs/lib/pipeline/trial.ipynb #3e4ec56a
 class Trial(Checker):
@@ -32,7 +36,7 @@ class Trial(Checker):
     def __init__(self, folder: Path, **settings: Any) -> None:
         super().__init__(**settings)
         recipe = asdict(EntailerSettings(**self.settings.part(EntailerSettings) | {"checker_batch_size": 1}))
-        self._path = folder / f"readings-{digest([self.name, recipe])}.json"
+        self._path = folder / f"readings-{digest([weights_fingerprint(self.name), recipe])}.json"
         self._kept = json.loads(self._path.read_bytes()) if self._path.exists() else {}
 
     def _read(self, pairs: Sequence[tuple[str, str]]) -> list[Reading]:
@@ -58,6 +62,12 @@ class Trial(Checker):
     def checks(self, rows: Sequence[Row]) -> list[Check]:
         return self.check_all([row["document"] for row in rows], [row["summary"] for row in rows])
 
+    def support(self, support_model: str) -> Support:
+        "What `score --support` uses, with this checker as its entailment model."
+        support = Support(support_model=support_model, entailment_model=None, precision=self.settings.precision)
+        support.entailment = Entailment(self)
+        return support
+
 # %% ../../nbs/lib/pipeline/trial.ipynb #96a370fc
 def share(rows: Sequence[Row], happened: Sequence[bool], among: Sequence[bool]) -> Agreement:
     "Of the rows that are `among` those meant, the share for which something `happened`."
@@ -77,6 +87,13 @@ def ranking(rows: Sequence[Row], values: Sequence[float]) -> dict[str, Agreement
         human = [row["scores"]["consistency"] for row in rows]
         found["Spearman for each document"] = correlation(rows, values, human, "per-document")
     return found
+
+
+def word_auc(rows: Sequence[Row], values: Sequence[Sequence[float]]) -> Agreement:
+    "How well the `values` of each row's words put unmarked words above marked ones."
+    words = [(row, word) for row in rows for word in split_words(row["summary"])]
+    marked = [any(own["start"] < word.end and word.start < own["end"] for own in row["spans"]) for row, word in words]
+    return pooled_auc([row["doc_id"] for row, _ in words], np.concatenate(values).tolist(), [not own for own in marked])
 
 
 def errors(rows: Sequence[Row], passed: Sequence[bool]) -> dict[str, Agreement]:

@@ -85,13 +85,15 @@ class Support:
         with summarizer.settings.autocast(), memory_advice("max_document_tokens"):
             decoder = summarizer.decoder(*summarizer.inputs([document]))  # once for all its summaries
             log_probs = summarizer.log_likelihoods(decoder, [own.body for own in tokens]).cpu()
-        entailed = self.entailment(document, summaries) if self.entailment else []
+        checked = self.entailment._by_word(document, summaries) if self.entailment else []
         for i, values in enumerate(log_probs.split([len(own.body) for own in tokens])):
             summary, own = summaries[i], tokens[i]
             words, owners = split_words(summary), np.array(word_indices(summary, own.spans), dtype=int)
             by_word = np.bincount(owners, values.numpy(), len(words))
             probable = np.exp(by_word) * (np.bincount(owners, minlength=len(words)) > 0)  # 0 beyond the model's reach
-            support = smoothed(np.vstack([overlap(document, summary), probable, *entailed[i : i + 1]]).mean(0).tolist())
+            entailed, undoubted = ([checked[i][0]], checked[i][1]) if checked else ([], [1.0] * len(words))
+            evidence = smoothed(np.vstack([overlap(document, summary), probable, *entailed]).mean(0).tolist())
+            support = np.prod([evidence, undoubted, smoothed(undoubted)], axis=0).tolist()
             spans = [Span(word.start, word.end, value) for word, value in zip(words, support, strict=True)]
             results.append(Supported(fmean(support or [0]), spans, by_word.tolist(), fmean(values.tolist() or [0])))
         return results
