@@ -16,7 +16,7 @@ from selfsum.runs.folder import default_folder
 
 WEIGHTS = Path(__file__).parents[1] / "selfsum" / "checking" / "weights.json"
 TUNING = {"bump": None, "cliff_xsum": None, "frank_xsum": 20, "cliff_cnndm": 20, "summeval": 10}  # documents
-REPORTING = {"bump": None, "cliff_xsum": None, "frank_xsum": 100, "summeval": 50}
+REPORTING = {"bump": None, "cliff_xsum": None, "frank_xsum": 50, "summeval": 50}
 
 
 def fit(signals: list[list[dict[str, float]]], true: np.ndarray) -> dict:

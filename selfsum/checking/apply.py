@@ -32,7 +32,7 @@ def in_batches(documents: Sequence[str], summaries: Sequence[str], settings: Che
 
 # %% ../../nbs/lib/checking/apply.ipynb #e5426d68
 @overload
-def check(document: str, summary: str, checker: str | PathLike[str] = ..., **settings: Any) -> Check: ...  # type: ignore[overload-overlap]
+def check(document: str, summary: str, checker: str | PathLike[str] = ..., **settings: Any) -> Check: ...
 @overload
 def check(
     document: str | Iterable[str], summary: Iterable[str], checker: str | PathLike[str] = ..., **settings: Any

@@ -37,5 +37,5 @@ class Calibration:
         wrong, alarms = ("{:.0%} to {:.0%}".format(*self.errors[name]) for name in ("wrong passes", "false alarms"))
         return (
             f"A pass is no proof. On sets of news summaries that people labelled, {wrong} of those that passed had an "
-            f"error, and {alarms} of the true ones were flagged."
+            f"error, the more so the worse the summarizer, and {alarms} of the true ones were flagged."
         )

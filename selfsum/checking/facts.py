@@ -67,7 +67,7 @@ def _numbers(text: str) -> Iterator[_Fact]:
         if regex.fullmatch(r"(?:1[5-9]|20)\d\d", found["number"]):
             yield _Fact("year", value, *found.span("number"))
         else:
-            yield _Fact("number", value, *found.span("number"), margin=0.15 if found["hedge"] else 1e-9)
+            yield _Fact("number", value, found.start("number"), found.end(), 0.15 if found["hedge"] else 1e-9)
 
 
 @lru_cache(4096)

@@ -69,7 +69,7 @@ def _body(check: "Check") -> str:
 
 
 def _caution(checks: Sequence["Check"]) -> str:
-    return "".join(f"<p><small>{as_html(text)}</small></p>" for text in dict.fromkeys(own.caution for own in checks))
+    return "".join(f"<p>{as_html(text)}</p>" for text in dict.fromkeys(own.caution for own in checks))
 
 
 def shown(check: "Check") -> str:

@@ -8,7 +8,6 @@ __all__ = []
 # %% ../../nbs/lib/pipeline/trial.ipynb #94332f6a
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,7 @@ class Trial(Checker):
 
     def __init__(self, folder: Path, **settings: Any) -> None:
         super().__init__(**settings)
-        recipe = asdict(EntailerSettings(**self.settings.part(EntailerSettings) | {"checker_batch_size": 1}))
+        recipe = self.settings.part(EntailerSettings) | {"checker_batch_size": 1}
         self._path = folder / f"readings-{digest([weights_fingerprint(self.name), recipe])}.json"
         self._kept = json.loads(self._path.read_bytes()) if self._path.exists() else {}
 
