@@ -8,9 +8,9 @@ from common import MACHINE, race
 
 from selfsum.checking.checker import DEFAULT_CHECKER, Checker
 from selfsum.checking.evidence import indexed
-from selfsum.checking.sentences import sentences
 from selfsum.data.corpus import head, load_corpus
 from selfsum.models.loading import load_model, load_tokenizer
+from selfsum.sentences import sentences
 
 
 def main() -> None:

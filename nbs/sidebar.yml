@@ -16,11 +16,13 @@ website:
           - 10_algorithms.ipynb
           - 11_metric.ipynb
           - 12_checking.ipynb
+          - 13_truth.ipynb
       - section: Guides
         contents:
           - guides/data.qmd
           - guides/commands.qmd
           - guides/checking.qmd
+          - guides/summarizing.qmd
           - guides/hardware.qmd
           - guides/runs.qmd
           - guides/metrics.qmd

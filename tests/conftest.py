@@ -93,10 +93,25 @@ def gpt2(make_model):
 
 
 @pytest.fixture(scope="session")
+def random_checker(bart, tmp_path_factory):
+    "An inference model whose opinions are arbitrary."
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    folder, labels = tmp_path_factory.mktemp("checker"), {0: "neutral", 1: "entailment"}
+    sizes = dict(vocab_size=500, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
+    config = transformers.BertConfig(**sizes, initializer_range=0.5, id2label=labels)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(bart).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def tiny(bart, t5, gpt2):
     "Settings that make `selfsum.train` take a second or two. Policy, predictor and judge have different tokenizers."
     return dict(model=bart, predictor=t5, judge=gpt2, updates=2, max_new_tokens=12, max_document_tokens=32) | dict(
-        validation_documents=3, test_documents=4
+        validation_documents=3, test_documents=4, checker=None, words=None, truth_judge=None
     )
 
 

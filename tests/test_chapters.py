@@ -206,6 +206,29 @@ def test_chapter_6_trains_and_shows_its_progress_in_the_terminal(chapter, sizes,
     assert result.shown == ["image/png", "text/html", "text/html"]
 
 
+@pytest.fixture
+def gated(sizes, random_checker, hub):
+    judge = hub["cross-encoder/nli-deberta-v3-xsmall"]
+    return sizes | dict(
+        checker=random_checker, truth_judge=str(judge), words=6, batch_size=2, samples=2, warm_start_documents=2
+    )
+
+
+def test_chapter_6_shows_the_thesis_alone_and_then_the_gated_model(chapter, gated, tmp_path):
+    result = chapter("06_rl.ipynb", updates=2, overrides=gated)
+    alone, final = (Run(tmp_path / "runs/sample-quick" / name).config for name in ("rl-alone", "rl"))
+    assert (alone["checker"], alone["words"], alone["temperature"]) == (None, None, 1)
+    assert (final["checker"], final["words"]) == (gated["checker"], 6)
+    assert all(any(row[0] == "Share judged true" for row in result.tables[i]) for i in (0, 2))
+
+
+def test_chapter_13_trains_verifies_and_reads_a_long_document(chapter, gated, tmp_path):
+    result = chapter("13_truth.ipynb", updates=2, documents=2, checker=gated["checker"], overrides=gated)
+    assert len(logged(tmp_path / "runs/sample-quick/rl", "supported")) == 2
+    assert [row[0] for row in result.tables[0][1:]] == ["untrained", "trained", "trained and verified"]
+    assert all(row[2] and row[3] for row in result.tables[1]) and "from character" in result.printed
+
+
 def test_chapter_7_compares_a_run_with_its_start(chapter, trained, tmp_path):
     counts = {"documents": 3, "search_documents": 2}
     chapter("07_summeval.ipynb", run=str(trained.folder), metrics="rouge, stats", out="tables", **counts)
@@ -295,7 +318,7 @@ def test_reproduce_goes_on_after_a_failure_and_does_without_references(rows, tmp
     with pytest.raises(SystemExit, match=r"06_rl\.ipynb failed"):
         reproduce.main(str(data))
     reproduce.main(str(data))
-    assert started == ["01", "03", "06", "06", "07", "08", "10", "11"]
+    assert started == ["01", "03", "06", "06", "07", "08", "10", "11", "12", "13"]
     assert reproduce.parameters(reproduce.CHAPTERS[8], "cnndm", "thesis") == {"dataset": "cnndm", "preset": "paper"}
 
 

@@ -76,17 +76,18 @@ def test_chapter_7_takes_its_run_folder(copier, tmp_path):
 def test_coverage_switched_on_from_a_checkpoint_reduces_repetition(tmp_path):
     "The task is to copy a list of unknown names, so the word just written does not say how far the copy has got."
     lists = [" ".join(f"n{i}x{j}" for j in range(6 + i % 5)) for i in range(200)]
-    pairs, shared = list(zip(lists, lists, strict=True)), dict(vocabulary_size=5, num_beams=1, keep_best=False)
-    start = pretrain(tmp_path, pairs, updates=20, coverage=False, **shared)
-    assert not load_file(start.model / "model.safetensors")["coverage_weight"].any()
-    unseen, repeated = [" ".join(f"w{j}" for j in range(length)) for length in range(6, 11)], {}
-    for coverage in (False, True):
-        run = pretrain(
-            tmp_path, pairs, model=start.folder, out=tmp_path / str(coverage), updates=60, coverage=coverage, **shared
-        )
-        summaries = [text.split() for text in selfsum.summarize(unseen, run, min_new_tokens=6)]
-        repeated[coverage] = sum(len(words) - len(set(words)) for words in summaries) / sum(map(len, summaries))
-    assert repeated[True] < repeated[False] / 2 and min(len(set(words)) for words in summaries) >= 4
+    pairs, unseen = list(zip(lists, lists, strict=True)), [" ".join(f"w{j}" for j in range(n)) for n in range(6, 11)]
+    written = {False: [], True: []}
+    for seed in range(4):  # at this size one run decides little, and its result differs between processors
+        shared = dict(vocabulary_size=5, num_beams=1, keep_best=False, coverage_weight=5, seed=seed)
+        start = pretrain(tmp_path, pairs, out=tmp_path / str(seed), updates=20, coverage=False, **shared)
+        assert not load_file(start.model / "model.safetensors")["coverage_weight"].any()
+        for coverage, summaries in written.items():
+            out = tmp_path / f"{seed}-{coverage}"
+            run = pretrain(tmp_path, pairs, model=start.folder, out=out, updates=60, coverage=coverage, **shared)
+            summaries += [text.split() for text in selfsum.summarize(unseen, run, min_new_tokens=6)]
+    without, covered = (sum(len(w) - len(set(w)) for w in own) / sum(map(len, own)) for own in written.values())
+    assert covered < without / 2 and min(len(set(words)) for words in written[True]) >= 4
 
 
 def test_one_beam_is_greedy_and_lengths_are_kept(tmp_path, rows):

@@ -59,7 +59,7 @@ def test_the_same_command_goes_on_as_the_release_would_have(stopped, capsys):
 
 def test_a_run_keeps_its_values_when_its_preset_has_changed(stopped, capsys, monkeypatch):
     changes = {"learning_rate": 0.0123, "batch_size": 3, "updates": 70, "max_grad_norm": 0.01, "validate_every": 3}
-    for table in (presets._QUICK_RL, presets._QUICK_SFT, presets._TABLE_6_1["thesis", "xsum"]):
+    for table in (presets._QUICK_RL, presets._QUICK_TRUE, presets._QUICK_SFT, presets._TABLE_6_1["thesis", "xsum"]):
         for name, value in changes.items():
             monkeypatch.setitem(table, name, value)
     monkeypatch.setitem(presets._QUICK_RL, "guards", False)

@@ -4,7 +4,8 @@ import json
 import re
 import shutil
 import signal
-from functools import partial
+from functools import lru_cache, partial
+from types import SimpleNamespace
 
 import pytest
 import transformers
@@ -17,6 +18,7 @@ from selfsum.data.export import write_rows
 from selfsum.pipeline import presets
 from selfsum.pipeline.configs import plan_training
 from selfsum.pipeline.report import Report
+from selfsum.reward._fingerprint import fingerprint
 from selfsum.rl.loop import Trainer
 from selfsum.runs.folder import Run
 from selfsum.sft.bookkeeping import Bookkeeper
@@ -81,6 +83,22 @@ def test_a_reward_with_other_arguments_is_refused(small, make):
         selfsum.train("sample", reward=make(30), **small | {"updates": 1})
     for updates, same in enumerate([used, make(5)], 2):
         assert selfsum.train("sample", reward=same, **small | {"updates": updates}).done == updates
+
+
+def test_arguments_count_inside_a_namespace_or_behind_a_cache():
+    def cached(words):
+        helper = lru_cache(lambda summary: len(summary) - words)
+        return lambda documents, summaries: list(map(helper, summaries))
+
+    for make in (cached, lambda words: partial(near, words=SimpleNamespace(most=words))):
+        assert fingerprint(make(5)) == fingerprint(make(5)) != fingerprint(make(30))
+
+
+def test_the_report_may_be_set_otherwise_until_it_is_made(tiny, monkeypatch):
+    stopped_after(1, monkeypatch, selfsum.train, dataset="sample", **tiny)
+    assert "Judge" not in Report(selfsum.train("sample", **tiny | {"judge": None})).table()
+    with pytest.raises(SelfsumError, match="judge is"):
+        selfsum.train("sample", **tiny)
 
 
 def test_a_constant_in_the_rewards_file_counts_and_its_text_is_not_stored(small, tmp_path):

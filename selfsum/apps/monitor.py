@@ -27,6 +27,7 @@ from ..runs.folder import Run
 # %% ../../nbs/lib/apps/monitor.ipynb #1604b990
 _GLOSSARY = {
     "reward": "A summary's total reward, after any guards.",
+    "supported": "The share of sentences that the checker passes.",
     "t_share": "The share of words that start with T.",
     "kl": "How far the policy is from the starting model, in nats a token.",
     "rouge1": "ROUGE-1 against the references.",
@@ -41,7 +42,7 @@ _GLOSSARY = {
     "rougeLsum": "ROUGE-L against the references, sentence by sentence.",
     "grad_norm": "The gradient's norm, before clipping.",
     "learning_rate": "The optimizer's step size.",
-    "raw_reward": "A summary's total reward, before any guards.",
+    "raw_reward": "A summary's total reward, before any guards and the checker's gate.",
     "greedy_reward": "The reward of the greedy summaries that the samples must beat.",
     "explained_variance": "The share of the returns' variance that the learned value predicts.",
     "return": "The mean return of a token.",

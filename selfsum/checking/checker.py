@@ -19,9 +19,9 @@ from .calibration import Calibration
 from .claims import Claim
 from .entailer import Entailer, EntailerSettings, Reading
 from .evidence import indexed
-from .sentences import sentences
 from .verdicts import Check, Verdict
 from ..errors import SelfsumError
+from ..sentences import sentences
 from ..settings import bounded
 from ..text import Word
 

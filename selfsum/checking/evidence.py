@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
-from .sentences import sentences
 from .wording import capitals, content, plain, recased, stems
+from ..sentences import sentences
 from ..text import ngrams, split_units
 
 # %% ../../nbs/lib/checking/evidence.ipynb #b48bfa2b

@@ -6,6 +6,7 @@
 __all__ = ['summarize', 'score']
 
 # %% ../../nbs/lib/cli/applying.ipynb #a464a380
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,11 +21,13 @@ from selfsum.cli.options import (
     Sets,
     SkipRows,
     SummaryColumn,
+    Words,
     gather,
 )
 from ..data.columns import USUAL_NAMES, references_of, standardize
 from ..data.export import check_output, write_rows
 from ..data.files import FileSettings, Row, read_rows
+from ..settings import convert
 
 # %% ../../nbs/lib/cli/applying.ipynb #b1425bd3
 def _read(settings: dict[str, Any], required: tuple[str, ...]) -> tuple[list[Row], list[Row]]:
@@ -39,9 +42,12 @@ def _beside(original: Row, result: Row) -> Row:
     old = next((name for usual in USUAL_NAMES["summary"] for name in original if name.lower() == usual), None)
     old = None if old and original[old] == result["document"] and old.lower() != "summary" else old
     new_name = "references" if "references" not in original else "input_summary"
-    return {(new_name if name == old else name): cell for name, cell in original.items()} | {
-        "summary": result["summary"]
-    }
+    added = {"summary": result["summary"]}
+    if "sentences" in result:
+        added["sentences" if "sentences" not in original else "verified_sentences"] = json.dumps(
+            result["sentences"], ensure_ascii=False
+        )
+    return {(new_name if name == old else name): cell for name, cell in original.items()} | added
 
 
 def summarize(
@@ -62,6 +68,12 @@ def summarize(
     summary_column: SummaryColumn = None,
     encoding: Encoding = None,
     skip_rows: SkipRows = None,
+    words: Words = None,
+    verify: Annotated[
+        bool, Option("--verify", help="Give only sentences that the checker passes, with their evidence.")
+    ] = False,
+    checker: Annotated[str | None, Option(help="For --verify: a Hub id or a model folder.")] = None,
+    long_documents: Annotated[str | None, Option(help="cut (the default), or whole to read every part.")] = None,
 ) -> None:
     "Summarize each document of a file. Settings left out are the model's own."
     settings = gather(**locals())
@@ -70,8 +82,10 @@ def summarize(
     from selfsum.pipeline import apply
 
     summaries = apply.summarize([row["document"] for row in rows], **settings)
+    verified = convert("verify", settings["verify"], bool)
     results = [
         {"id": row["id"], "document": row["document"], "summary": summary}
+        | ({"sentences": list(getattr(summary, "sentences", ()))} if verified else {})
         | ({"references": references_of(row)} if "summary" in row or "references" in row else {})
         for row, summary in zip(rows, summaries, strict=True)
     ]

@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Option
 
 import selfsum
-from .options import DocumentColumn, Encoding, Sets, SkipRows, SummaryColumn, gather
+from .options import DocumentColumn, Encoding, Sets, SkipRows, SummaryColumn, Words, gather
 from ..data.export import write_rows
 from ..errors import speaks
 from ..runs.folder import Run
@@ -59,6 +59,11 @@ def train(
     summary_column: SummaryColumn = None,
     encoding: Encoding = None,
     skip_rows: SkipRows = None,
+    words: Words = None,
+    checker: Annotated[str | None, Option(help="The model that gates the reward by truth, or none.")] = None,
+    teacher: Annotated[
+        str | None, Option(help="A stronger summarizer, whose checked drafts are imitated first.")
+    ] = None,
 ) -> None:
     "Improve a summarizer from documents alone. The same command again resumes."
     _print(selfsum.train(**gather(**locals())))

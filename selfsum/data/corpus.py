@@ -87,9 +87,20 @@ def load_corpus(dataset: str, settings: SourceSettings | None = None) -> Corpus:
         **{name: splits[name].select([i for i, key in enumerate(keys[name]) if key in wanted[name]]) for name in wanted}
     )
 
-# %% ../../nbs/01_data.ipynb #099f7782
-def report_cut(documents: Sequence[str], cuts: Callable[[str], bool], reader: str) -> float:
+# %% ../../nbs/01_data.ipynb #dfbf0b9f
+def report_cut(
+    documents: Sequence[str],
+    cuts: Callable[[str], bool],
+    reader: str,
+    read: Callable[[str], Any] | None = None,  # gives the tokens of a document that `reader` sees
+    remedy: str = "",  # said if any document is cut
+) -> float:
     "Say and return the share of `documents` whose end `reader` does not see."
-    count = sum(map(cuts, documents))
-    say(f"The {reader}'s length limit cuts {count:,} of {len(documents):,} documents ({count / len(documents):.1%}).")
-    return count / len(documents)
+    cut = list(filter(cuts, documents))
+    share = len(cut) / len(documents)
+    notice = f"The {reader}'s length limit cuts {len(cut):,} of {len(documents):,} documents ({share:.1%})."
+    if cut and read:
+        lost = sum(len(text) - max((end for _, end in read(text).spans), default=0) for text in cut)
+        notice += f" It reads {1 - lost / sum(map(len, documents)):.0%} of all the text."
+    say(f"{notice} {remedy}" if cut and remedy else notice)
+    return share

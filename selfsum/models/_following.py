@@ -55,7 +55,7 @@ def follow(
     return Followed(kept[0], kept[0], lambda some: _logits_with(model, least, lambda _: some[None])[0], vocabulary)
 
 # %% ../../nbs/lib/models/following.ipynb #4cf331e4
-MOST_LOGITS = {"cpu": 2**24, "other": 2**26}  # in one piece: 64 MB and 256 MB in float32
+MOST_LOGITS = {"cpu": 2**25, "other": 2**26}  # in one piece: 128 MB and 256 MB in float32
 
 
 def in_pieces(

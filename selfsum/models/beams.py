@@ -69,7 +69,7 @@ class SearchingSummarizer(Summarizer):
     "A summarizer that decodes with our own beam search."
 
     @torch.no_grad()
-    def generate(self, documents: Sequence[str]) -> list[list[int]]:
+    def _search(self, documents: Sequence[str]) -> list[list[int]]:
         with self.settings.autocast():
             decoder = self.decoder(*self.inputs(documents))
             return beam_search(decoder, len(documents), self.prefix, self.end, self.invisible, self.settings)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import SelfsumError
+from ._length import prompt_for
 from .loading import from_scratch, load_config, locate
 from ..runs._damage import read_json, writing
 
@@ -38,7 +39,7 @@ Its settings, also in `selfsum.json`:
 {settings}
 ```
 
-Nothing in its training checks facts: what it writes can be fluent and false.
+{ending}What it writes can be fluent and false. `selfsum summarize --verify` checks each sentence against the document.
 """
 
 
@@ -82,7 +83,8 @@ def save_model(
     stored = json.dumps({"role": role, **settings}, indent=2)
     reads, does = ("document", "summarizes it") if role == "summarizer" else ("summary", "predicts its document")
     usage = _usage(model, tokenizer).format(reads=reads, **settings)
-    card = _CARD.format(role=role, history=history, reads=reads, does=does, usage=usage, settings=stored)
+    ending = "`selfsum summarize` also trims the result to whole sentences.\n\n" if settings.get("words") else ""
+    card = _CARD.format(ending=ending, role=role, history=history, reads=reads, does=does, usage=usage, settings=stored)
     shutil.rmtree(partial, ignore_errors=True)
     with writing(folder, leftovers=partial):
         model.save_pretrained(partial)
@@ -110,3 +112,13 @@ def stored_settings(name: str | Path, role: Role) -> dict[str, Any]:
     if (trained := settings.pop("role")) != role:
         raise SelfsumError(f"{name} was trained as a {trained}, and a {role} is needed here.")
     return settings
+
+# %% ../../nbs/lib/models/card.ipynb #cbdaf116
+def own_settings(name: str | Path, words: int | None) -> dict[str, Any]:
+    "A summarizer's `stored_settings`, with the prompt for a length of `words` unless it was trained on another."
+    stored = stored_settings(name, "summarizer")
+    if words:
+        config, trained = load_config(name), Path(locate(name), "selfsum.json").exists()
+        if not trained or (stored.get("words") and stored["prompt"] == prompt_for(config, stored["words"])):
+            stored["prompt"] = prompt_for(config, words) or stored["prompt"]
+    return stored

@@ -45,6 +45,11 @@ class DeviceSettings(Settings):
             return default_device().type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return self.precision == "bf16"
 
+    def _suit(self, model: Any) -> None:
+        "In bf16 on a CPU, PyTorch's fused attention takes two to four times as long as the plain kind."
+        if self.bf16 and model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
+            model.set_attn_implementation("eager")
+
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(default_device().type, torch.bfloat16) if self.bf16 else nullcontext()
 

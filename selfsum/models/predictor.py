@@ -64,6 +64,7 @@ class Predictor:
         self.name, self.settings = str(name), settings
         self._own_prompt: str = stored_settings(name, "predictor")["prompt"]
         self.model, self.tokenizer = load_writer(name, pointer=False).requires_grad_(False), load_tokenizer(name)
+        settings._suit(self.model)
         self.has_encoder = self.model.config.is_encoder_decoder
         if (rows := self.model.get_input_embeddings().num_embeddings) < len(self.tokenizer):
             lacking = self.tokenizer.convert_ids_to_tokens(rows)

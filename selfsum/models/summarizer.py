@@ -19,7 +19,8 @@ from transformers import GenerationConfig
 from .._released import SummarizerOfRelease
 from ..errors import progress
 from ._following import Followed, in_pieces
-from .card import save_model, stored_settings
+from ._length import endings, token_limits
+from .card import own_settings, save_model
 from .decoders import Decoder, Seq2SeqDecoder
 from selfsum.models.loading import (
     DEFAULT_MODEL,
@@ -31,6 +32,7 @@ from selfsum.models.loading import (
 )
 from .tokens import Tokens, decoder_prefix, detokenize, pad, tokenize
 from ..settings import Settings, bounded, given
+from ..text import split_units
 
 # %% ../../nbs/lib/models/summarizer.ipynb #3558e1f9
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +48,7 @@ class Decoding(Settings):
     length_penalty: float = 1.0  # with beams only; lower favours short summaries
     length_decay_start: int | None = bounded(None, 0)  # from this token on, the end's score is scaled ...
     length_decay_factor: float = bounded(1.0, 0)  # ... by powers of this
+    words: int | None = bounded(None, 1)  # write about this many, in whole sentences; it sets the token limits too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,9 +80,11 @@ class Summarizer(SummarizerOfRelease):
         loaded: tuple[Any, Any] | None = None,  # a model and its tokenizer, in place of `name`
         **settings: Any,
     ) -> None:
-        SummarizerSettings.of(settings)  # refuse a bad setting before the slow part
-        stored = {"prompt": ""} if loaded else stored_settings(name, "summarizer")
+        asked = SummarizerSettings.of(settings)  # refuse a bad setting before the slow part
+        stored = {"prompt": ""} if loaded else own_settings(name, asked.words)
         self.model, self.tokenizer = loaded or (load_writer(name), load_tokenizer(name))
+        if asked.words and asked.words != stored.get("words"):
+            settings |= token_limits(asked.words, {name: getattr(asked, name) for name in settings})
         chosen = _checkpoint_settings(self.model) | stored | settings
         chosen["prompt"] = stored["prompt"] if chosen["prompt"] is None else chosen["prompt"]
         self.prefix, self.end = self._special_tokens()
@@ -119,6 +124,7 @@ class Summarizer(SummarizerOfRelease):
         settings = replace(self.settings, **changes)
         self.settings = replace(settings, max_new_tokens=min(settings.max_new_tokens, self._longest_summary()))
         self.model.generation_config = self._generation_config()
+        self.settings._suit(self.model)
 
     @property
     def last_token(self) -> int | None:
@@ -174,13 +180,26 @@ class Summarizer(SummarizerOfRelease):
         views = [self._followed(decoder, sequences)]
         return -in_pieces(lambda place, logits: F.cross_entropy(logits, tokens[place], reduction="none"), views)
 
-    def generate(self, documents: Sequence[str]) -> list[list[int]]:
-        "The tokens chosen for one batch of documents, with the end token where the model chose to end."
+    def _search(self, documents: Sequence[str]) -> list[list[int]]:
         input_ids, mask = self.inputs(documents)
         with torch.no_grad(), self.settings.autocast():
             output = self.model.generate(input_ids=input_ids, attention_mask=mask.long())
         rows = output[:, len(self.prefix) :].tolist()
         return [row[: row.index(self.end) + 1] if self.end in row else row for row in rows]
+
+    def _fitted(self, document: str, ids: list[int], words: int) -> list[int]:
+        "`ids` brought to whole sentences of about `words` words."
+        ended, least = ids[-1] == self.end, self.settings.min_new_tokens
+        if least <= words and (half := len(split_units(document[: 20 * words])) // 2) < words:
+            words, least = max(half, 1), 0  # a short document has no more to say
+        options = endings(self.text(document, ids[:-1] if ended else ids)[0], ended, words)
+        bodies = [self.tokens(document, option).body for option in options]
+        return [*next((body for body in bodies if len(body) >= least), max(bodies, key=len)), self.end]
+
+    def generate(self, documents: Sequence[str]) -> list[list[int]]:
+        "The tokens chosen for one batch of documents, with the end token unless the length cap cut them."
+        found, words = self._search(documents), self.settings.words
+        return [self._fitted(*pair, words) for pair in zip(documents, found, strict=True)] if words else found
 
     def __call__(self, documents: Sequence[str], batch_size: int = 16) -> list[str]:
         "A summary for each document, in order. A blank document gets an empty one."

@@ -7,21 +7,62 @@ __all__ = ['summarize', 'score_rows']
 
 # %% ../../nbs/lib/pipeline/apply.ipynb #20982fbe
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any, overload
 
+from ..checking.checker import Checker, CheckerSettings
 from ..data.columns import as_text
 from ..data.corpus import report_cut
 from ..data.files import Row
 from ..errors import SelfsumError, progress, say
+from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
 from ..models.loading import DEFAULT_MODEL
+from ..models.predictor import Predictor, PredictorSettings
+from ..models.summarizer import SummarizerSettings
+from ._composing import USUAL_WORDS, Composer, ComposerSettings
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, RewardSettings
 from ..reward.support import Support, SupportSettings
 from ..settings import convert
 
 # %% ../../nbs/lib/pipeline/apply.ipynb #5cad5b96
+@dataclass(frozen=True, kw_only=True)
+class _Asked(SummarizerSettings, ComposerSettings, CheckerSettings):
+    verify: bool = False  # give only sentences that the checker passes
+    predictor: str = DEFAULT_MODEL  # chooses among drafted sentences, under `verify` and for `whole` documents
+
+
+_SURE = 0.8
+
+
+def _composer(model: str, asked: _Asked, writing: dict[str, Any]) -> Composer:
+    if not (asked.words or stored_settings(model, "summarizer").get("words")):
+        writing = writing | {"words": USUAL_WORDS}
+    summarizer = load_summarizer(model, **writing)
+    reading = PredictorSettings(precision=asked.precision, long_documents="windows")
+    checker = Checker(**asked.part(CheckerSettings)) if asked.verify else None
+    if checker and asked.threshold is None:  # a false alarm costs only another draft here, so the bar is higher
+        checker.threshold = max(checker.threshold, _SURE)
+    return Composer(
+        summarizer,
+        Predictor(asked.predictor, reading),
+        checker,
+        asked,
+        asked.max_new_tokens if "max_new_tokens" in writing else None,
+    )
+
+
+def _composed(composer: Composer, texts: Sequence[str], size: int) -> list[str]:
+    starts = progress(range(0, len(texts), size), "Summarizing", unit="batch")
+    summaries = [own for start in starts for own in composer(texts[start : start + size])]
+    quoted = [sentence["quoted"] for own in summaries for sentence in own.sentences]
+    if any(quoted):
+        say(f"{sum(quoted):,} of {len(quoted):,} sentences are quoted from their document, and are marked `quoted`.")
+    return list(summaries)
+
+
 @overload
 def summarize(documents: str, model: str | PathLike[str] = ..., batch_size: int = ..., **settings: Any) -> str: ...
 @overload
@@ -32,19 +73,24 @@ def summarize(
     documents: str | Iterable[str],  # the texts themselves
     model: str | PathLike[str] = DEFAULT_MODEL,  # a Hub id, a model folder, or a run such as `train` returns
     batch_size: int = 16,
-    **settings: Any,  # any field of `Decoding`; by default the model's own
+    **settings: Any,  # such as words, verify or long_documents; any field of `Decoding` is by default the model's own
 ) -> str | list[str]:
-    "A summary of one document, or a list of them for several."
+    "A summary of one document, or a list of them for several. Under `verify` each has `sentences` with evidence."
     if convert("batch_size", batch_size, int) < 1:
         raise SelfsumError(f"batch_size must be at least 1, not {batch_size}.")
     several = [documents] if isinstance(documents, str) else documents
     texts = [as_text(text, f"Document {number}") for number, text in enumerate(several, 1)]
-    summarizer = load_summarizer(fspath(model), **settings)
+    asked = _Asked.of(settings)
+    writing = {name: value for name, value in settings.items() if name in SummarizerSettings.names()}
+    composer = _composer(fspath(model), asked, writing) if asked.verify or asked.long_documents == "whole" else None
+    if not composer and (idle := settings.keys() - writing.keys() - {"verify", "long_documents"}):
+        raise SelfsumError(f"{min(idle)} has an effect only with --verify or --long-documents whole.")
+    summarizer = composer.summarizer if composer else load_summarizer(fspath(model), **writing)
     if blank := sum(not text.strip() for text in texts):
         say(f"{blank:,} of {len(texts):,} documents are blank and get an empty summary.")
-    if texts:
-        report_cut(texts, summarizer.cuts, "summarizer")
-    summaries = summarizer(texts, int(batch_size))
+    if texts and asked.long_documents == "cut":
+        report_cut(texts, summarizer.cuts, "summarizer", summarizer.read, "--long-documents whole reads every part.")
+    summaries = _composed(composer, texts, int(batch_size)) if composer else summarizer(texts, int(batch_size))
     return summaries[0] if isinstance(documents, str) else summaries
 
 # %% ../../nbs/lib/pipeline/apply.ipynb #b8c03fbd
@@ -63,7 +109,9 @@ def score_rows(
     if fit_idf:
         say(f"The predictor has no IDF weights, so they are fitted on these {len(rows):,} documents.")
     reward = PredictorReward(predictor, documents if fit_idf else None, **settings)
-    report_cut(documents, reward.predictor.cuts, "predictor")
+    report_cut(
+        documents, reward.predictor.cuts, "predictor", reward.predictor.target, "--long-documents windows reads all."
+    )
     supporter = Support(**reading) if convert("support", support, bool) or models else None
     if blank := sum(not text.strip() for text in documents):
         say(f"{blank:,} of {len(rows):,} rows have no document, and score 0.")

@@ -10,12 +10,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from ..checking.entailer import Entailer
 from ..data.export import write_text
 from ..data.files import Row
 from ..errors import progress
 from ..metrics.rouge import rouge
 from ..models.predictor import Predictor, PredictorSettings
 from ..models.summarizer import Summarizer
+from ._truth import passed
 from .rewards import kinds_of
 from ..reward.predictor import summary_scores
 from ..reward.spans import reads_references
@@ -59,6 +61,7 @@ def compare(
     judge: str | None,  # a model that scores how well each summary predicts its document
     run: Run,
     judging: PredictorSettings | None = None,  # the judge's limit and precision; by default the summarizer's
+    truth: tuple[str, int] | None = None,  # a model that judges truth, and of how many documents' summaries
 ) -> None:
     documents = [row["document"] for row in rows]
     references = [row["references"] for row in rows] if reads_references(trainer.reward) else []
@@ -85,6 +88,12 @@ def compare(
         ]
         for system, own in zip(systems.values(), zip(*scores, strict=True), strict=True):
             system["measures"]["judge"] = own
+    if truth:
+        entailer = Entailer(truth[0], precision=judging.precision if judging else "auto")
+        for name in ("before", "after"):  # the lead is true by construction
+            pairs = list(zip(documents[: truth[1]], systems[name]["summaries"], strict=False))
+            judged = [float(all(passed(entailer, *pair))) for pair in progress(pairs, f"Truth, {name}")]
+            systems[name]["measures"]["true"] = judged
     result = {"update": trainer.update, "documents": documents, "systems": systems}
     write_text(run.folder / "comparison.json", json.dumps(result))
 

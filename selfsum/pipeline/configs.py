@@ -20,9 +20,11 @@ from ..models._fingerprint import weights_fingerprint
 from ..models.card import Role
 from ..models.loading import Precision, default_device
 from ..models.summarizer import SummarizerSettings
-from .presets import Preset, choose_preset, finetune_preset, rl_preset, usual_algorithm
-from .rewards import RewardChoice, name_of
+from ._warm_start import WarmStartSettings
+from .presets import Preset, choose_preset, finetune_preset, for_words, rl_preset, usual_algorithm
+from .rewards import RewardChoice, kinds_of, name_of
 from ..reward.about import declared, python_name
+from ..reward.gate import GateSettings
 from ..reward.spans import Reward
 from ..rl.loop import RLSettings
 from ..runs._resuming import Terms
@@ -40,7 +42,7 @@ class StageConfig(SourceSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig(StageConfig, SummarizerSettings, RewardChoice, RLSettings):
+class TrainConfig(StageConfig, SummarizerSettings, RewardChoice, RLSettings, GateSettings, WarmStartSettings):
     "The settings of `selfsum.train`."
 
     finetune: dict[str, Any] = field(default_factory=dict)  # settings for supervised stages that must be trained first
@@ -48,6 +50,8 @@ class TrainConfig(StageConfig, SummarizerSettings, RewardChoice, RLSettings):
     validation_metrics: str | None = None  # to log beside ROUGE, as `selfsum evaluate` names them: "bertscore, supert"
     test_documents: int = bounded(200, 0)  # for the before/after report; 0 leaves it out
     judge: str | None = "distilbert/distilgpt2"  # scores summaries in the report, and takes no part in training
+    truth_judge: str | None = None  # says in the report which summaries are true, and takes no part in training
+    truth_documents: int = bounded(50, 1)  # the first so many of the test documents are judged for truth
     # Each model's own limit and precision. None takes max_document_tokens or precision, which stand for all models.
     summarizer_max_document_tokens: int | None = bounded(None, 1)
     summarizer_precision: Precision | None = None
@@ -58,6 +62,12 @@ class TrainConfig(StageConfig, SummarizerSettings, RewardChoice, RLSettings):
         super().__post_init__()
         if self.validation_metrics:
             metric_names(self.validation_metrics)
+        if self.truth_judge and any(getattr(self, name) == self.truth_judge for name in models_of(self)):
+            raise SelfsumError(
+                f"{self.truth_judge} cannot judge a model that it trained. Name another truth_judge, or none."
+            )
+        if self.teacher and not self.warm_start_documents:
+            raise SelfsumError("A teacher writes the warm start's drafts, so warm_start_documents must be 1 or more.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +76,13 @@ class FinetuneConfig(StageConfig, SFTSettings):
 
     summaries_from: str | None = None  # a summarizer whose own summaries stand in for references
     validation_documents: int | None = bounded(None, 1)  # None takes all
+
+# %% ../../nbs/lib/pipeline/configs.ipynb #999dce1f
+def models_of(config: TrainConfig) -> list[str]:
+    "The settings that name a model which takes part in training."
+    of_reward = (name for kind in kinds_of(config.reward) for name in kind.models)
+    drafting = config.needs_predictor or config.warm_start_documents > 0
+    return list(dict.fromkeys(["model", "checker", "teacher", *["predictor"] * drafting, *of_reward]))
 
 # %% ../../nbs/lib/pipeline/configs.ipynb #72cb6e24
 _FOR_ALL_MODELS = ("max_document_tokens", "precision")
@@ -95,7 +112,7 @@ def _resolved(preset: Mapping[str, Any], given: Mapping[str, Any], run: Run, sta
         values["updates"] = max(stored["updates"], values.get("updates", 0))
     elif "updates" in dropped:
         values["updates"] = stored["updates"]
-    return values | dict(given)
+    return _over(values, given)
 
 
 def _stage(reward: str, algorithm: str | None, own: Mapping[str, Reward]) -> str:
@@ -127,6 +144,11 @@ def plan_training(settings: Mapping[str, Any], own: Mapping[str, Reward] | None 
     reward = convert("reward", values.get("reward", RewardChoice.reward), str)
     run, preset, reason = _located(values, out, _stage(reward, values.get("algorithm"), own))
     base = {} if complete else rl_preset(preset, values, own)
+    if complete and (words := convert("words", settings.get("words"), int | None)):
+        if words != read_settings(settings["config"]).get("words"):  # the file's limits are for its own length
+            values |= for_words(words, settings) | {
+                name: settings[name] for name in values.keys() & settings.keys() - {"reward"}
+            }
     config = TrainConfig.of(_resolved(base, values | {"preset": preset}, run, "rl"))
     plan_finetuning({"dataset": config.dataset, "preset": preset, "role": "summarizer", **config.finetune})
     return config, run, reason
@@ -163,5 +185,7 @@ def terms_of(
             if not run.finished:  # a finished run can be read without the models that it came from
                 raise
     defaults = {setting.name: setting.default for setting in fields(config) if setting.default is not MISSING}
-    of_data = ("dataset", *SourceSettings.names())
-    return Terms(_given(settings)[0].keys(), defaults, of_data, fingerprints, rewards or {}, reached)
+    free = ["dataset", *SourceSettings.names()]  # the data's fingerprint decides in their place
+    if not run.finished:  # these shape only the report, which is yet to be made
+        free += ["test_documents", *(name for name in config.names() if name.startswith(("judge", "truth_")))]
+    return Terms(_given(settings)[0].keys(), defaults, free, fingerprints, rewards or {}, reached)

@@ -12,11 +12,14 @@ from typing import Any, Literal
 
 import torch
 
+from ..checking.checker import DEFAULT_CHECKER
 from ..data.sources import HUB_CORPORA, short_name
 from ..errors import SelfsumError
+from ..models._length import token_limits
 from ..models.loading import DEFAULT_MODEL
 from ._paper import published_preset, rl_values, supervised_values
-from .rewards import kinds_of
+from ._truth import TRUTH_JUDGE
+from .rewards import RewardChoice, kinds_of
 from ..reward._kinds import Kind
 from ..reward.spans import Reward
 from ..runs.folder import Run, default_folder
@@ -113,6 +116,54 @@ _QUICK_SFT = {
     "validation_documents": 32,
 }
 
+# %% ../../nbs/lib/pipeline/presets.ipynb #d3bb5224
+_QUICK_TRUE = {
+    "checker": DEFAULT_CHECKER,
+    "summarizer_max_document_tokens": 384,
+    "temperature": 0.7,
+    "algorithm": "leave-one-out",
+    "updates": 48,
+    "validate_every": 16,
+    "batch_size": 3,
+    "samples": 4,
+    "learning_rate": 2e-4,
+    "kl_target": 0.3,
+    "gate_fine": 0.03,
+    "max_copied_words": 8,
+    "validation_documents": 16,
+    "test_documents": 100,
+}
+
+
+_DRAFTED_DOCUMENTS = 96
+
+
+def _cpu_has_bf16() -> bool:
+    abilities = torch.cpu.get_capabilities()
+    return not torch.accelerator.is_available() and any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def _for_truth(dataset: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    values = _QUICK_TRUE | {"words": 25 if short_name(dataset) in ("xsum", "sample") else 50}
+    checker = convert("checker", given.get("checker", values["checker"]), str | None)
+    if not (checker or convert("words", given.get("words", values["words"]), int | None)):
+        return {}  # the thesis's method alone
+    values |= _QUICK_SAMPLE if dataset == "sample" else {}
+    if checker:
+        values["warm_start_documents"] = 24 if dataset == "sample" else _DRAFTED_DOCUMENTS
+    if convert("samples", given.get("samples", 2), int) < 2:  # there is no other sample to compare with
+        del values["algorithm"]
+    usual_models = all(given.get(role, DEFAULT_MODEL) == DEFAULT_MODEL for role in ("model", "predictor"))
+    return values | ({"precision": "bf16"} if usual_models and _cpu_has_bf16() else {})
+
+# %% ../../nbs/lib/pipeline/presets.ipynb #57c46395
+def for_words(words: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    "The limits and the guards for a length. A longer summary must use more words twice, so each fine is smaller."
+    asked = {name: convert(name, given[name], int) for name in ("min_new_tokens", "max_new_tokens") if name in given}
+    limits = token_limits(words, asked)
+    guards = {"target_words": words, "guard_fine": round(0.125 / words, 5)}
+    return limits | guards | {"words": words, "eos_ban": limits["min_new_tokens"], "train_eos": True}
+
 # %% ../../nbs/lib/pipeline/presets.ipynb #10aadd48
 _SELF_CRITICAL = {"rl_weight": 0.9984, "beta": 0.0, "kl_target": None, "normalize_returns": False, "keep_best": True}
 
@@ -129,8 +180,6 @@ def _for_reward(kinds: Sequence[Kind], usual: str, algorithm: str | None, credit
     values: dict[str, Any] = {"algorithm": algorithm or usual}
     values |= {} if all(dense) else {"gamma": 1.0, "end_term": False, "train_eos": True}
     values |= {} if any(dense) else {"guards": False}
-    if values["algorithm"] == "leave-one-out":
-        values["samples"] = 2
     if values["algorithm"] == usual == "self-critical":
         values |= _SELF_CRITICAL | {"samples": 1}
     return values
@@ -163,7 +212,9 @@ def rl_preset(preset: str, given: Mapping[str, Any], own: Mapping[str, Reward] |
     folders = {role: str(default_folder(dataset, own, role)) for role, own in stage_presets(preset, dataset).items()}
     if preset == "quick":
         values: dict[str, Any] = _QUICK_RL | _QUICK_LENGTHS | (_QUICK_SAMPLE if dataset == "sample" else {})
-        values |= rl_values(preset, given.get("model"))
+        values |= (of_model := rl_values(preset, given.get("model")))
+        if reward == RewardChoice.reward and not of_model:
+            values |= _for_truth(dataset, given)
     elif preset == "paper":
         values = rl_values(preset, None) | {"model": folders["summarizer"]}
     else:
@@ -171,7 +222,15 @@ def rl_preset(preset: str, given: Mapping[str, Any], own: Mapping[str, Reward] |
         values |= {"model": folders["summarizer"], "predictor": folders["predictor"]}
     if reward == kinds[0].about.name:  # by itself, not in a mix
         values |= kinds[0].presets.get(preset, {})
-    return values | _for_reward(kinds, usual_algorithm(reward, own), given.get("algorithm"), given.get("credit"))
+    if convert("judge", given.get("judge", values.get("judge", "the usual")), str | None):  # no judge means neither
+        values["truth_judge"] = TRUTH_JUDGE
+    if convert("teacher", given.get("teacher"), str | None):
+        values.setdefault("warm_start_documents", _DRAFTED_DOCUMENTS)
+    if words := convert("words", given.get("words", values.get("words")), int | None):
+        values |= for_words(words, given)
+    algorithm = given.get("algorithm") or values.get("algorithm")
+    values |= _for_reward(kinds, usual_algorithm(reward, own), algorithm, given.get("credit"))
+    return values | ({"samples": max(values.get("samples", 1), 2)} if values["algorithm"] == "leave-one-out" else {})
 
 # %% ../../nbs/lib/pipeline/presets.ipynb #6f81a3ea
 def choose_preset(settings: Mapping[str, Any], out: str | Path | None, stage: str) -> tuple[str, str]:

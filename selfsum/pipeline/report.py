@@ -8,11 +8,10 @@ __all__ = ['MEASURES', 'Report']
 # %% ../../nbs/lib/pipeline/report.ipynb #c81bb49c
 from base64 import b64encode
 from pathlib import Path
-from statistics import fmean
 
 from ..data.export import write_text
 from ..display import Html, Picture, as_html, html_table
-from ..metrics.bootstrap import paired_interval
+from ._conclusion import MEANINGS, changes, conclusion
 from .comparison import read_comparison
 from ..reward.colours import coloured
 from ..reward.spans import Span
@@ -20,20 +19,7 @@ from ..runs.curves import plot_curves
 from ..runs.folder import Run
 
 # %% ../../nbs/lib/pipeline/report.ipynb #dbbf2502
-MEASURES = {
-    "reward": "Reward",
-    "raw_reward": "Reward before guards",
-    "t_share": "Share of T-words",
-    "judge": "Judge's loss saved, nats a token",
-    "absent": "Share of words not in the document",
-    "density": "Extractive density",
-    "words": "Words",
-    "repeats": "Share that repeat a trigram or a name",
-    "truncated": "Share cut at the length cap",
-    "rouge1": "ROUGE-1",
-    "rouge2": "ROUGE-2",
-    "rougeL": "ROUGE-L",
-}
+MEASURES = {key: measure.label for key, measure in MEANINGS.items()}
 _NO_COMPARISON = Html("<p>There is no comparison: the run is unfinished, or <code>test_documents</code> is 0.</p>")
 
 
@@ -43,37 +29,44 @@ class Report:
     def __init__(self, run: Run | str | Path) -> None:
         self.run = Run(run)
         self.comparison = read_comparison(self.run)
+        self._changes = changes(self.comparison) if self.comparison else {}
+
+    def conclusion(self) -> Html:
+        "Whether to use the model, in plain words."
+        if not self.comparison:
+            return _NO_COMPARISON
+        verdict, *reasons = map(as_html, conclusion(self.comparison))
+        return Html(f"<p><b>{verdict}</b></p><ul>{''.join(f'<li>{reason}</li>' for reason in reasons)}</ul>")
 
     def curves(self) -> Picture:
-        return plot_curves(self.run, ["reward", "kl", "words", "absent", "density", "repeats"])
+        last = "supported" if self.run.config.get("checker") else "repeats"
+        return plot_curves(self.run, ["reward", "kl", "words", "absent", "density", last])
 
     def _rows(self) -> list[tuple[list[str], bool]]:
         "The header and each measure as cells of text, and whether its interval excludes zero."
         if not self.comparison:
             return []
-        before, after, lead = (self.comparison["systems"][name]["measures"] for name in ("before", "after", "lead"))
-        rows = [
-            (
-                [
-                    f"{len(self.comparison['documents'])} test documents",
-                    "Before",
-                    "After",
-                    "Change, 95% interval",
-                    "Lead",
-                ],
-                False,
-            )
+        header = [
+            f"{len(self.comparison['documents'])} test documents",
+            "Before",
+            "After",
+            "Change, 95% interval",
+            "Lead",
         ]
-        for key, label in MEASURES.items():
-            if key in after and (key != "raw_reward" or self.run.config["guards"]):
-                change, digits = paired_interval(before[key], after[key]), 1 if key in ("words", "density") else 3
-                interval = f"{change.mean:+.{digits}f} [{change.low:+.{digits}f}, {change.high:+.{digits}f}]"
-                old, new, copied = (f"{fmean(system[key]):.{digits}f}" for system in (before, after, lead))
-                rows.append(([label, old, new, interval, copied], not change.low <= 0 <= change.high))
+        rows = [(header, False)]
+        for change in self._changes.values():
+            digits, interval = change.measure.digits, "too few documents"
+            if change.interval:
+                interval = "{:+.{n}f} [{:+.{n}f}, {:+.{n}f}]".format(*change.interval, n=digits)
+            old, new, copied = (
+                "" if own is None else f"{own:.{digits}f}" for own in (change.before, change.after, change.lead)
+            )
+            rows.append(([change.measure.label, old, new, interval, copied], change.clear))
         return rows
 
     def __str__(self) -> str:
-        return "\n".join("{:<40}{:>8}{:>8} {:>26}{:>8}".format(*cells) for cells, _ in self._rows())
+        table = ["{:<40}{:>8}{:>8} {:>26}{:>8}".format(*cells) for cells, _ in self._rows()]
+        return "\n".join([*conclusion(self.comparison), *table]) if self.comparison else ""
 
     def table(self) -> Html:
         "Means on the test documents, and the change with its 95% paired bootstrap interval."
@@ -107,28 +100,62 @@ class Report:
         about = "{model} on {dataset}: preset {preset}, {done} updates, seed {seed}.".format(**config, done=done)
         if kept not in (None, done):
             about += f" The model holds the weights of update {kept}, which did best on validation."
-        judged = f" The judge, {config['judge']}, took no part in training." if config["judge"] else ""
-        parts = {"curves": b64encode(self.curves().png).decode(), "table": self.table(), "examples": self.examples(20)}
-        write_text(self.run.folder / "report.html", _PAGE.format(about=as_html(about + judged), **parts))
+        curves = b64encode(self.curves().png).decode()
+        parts = {
+            "conclusion": self.conclusion(),
+            "about": as_html(about),
+            "curves": curves,
+            "table": "",
+            "examples": "",
+        }
+        if self.comparison:
+            judges = {"judge": config["judge"], "truth judge": config.get("truth_judge")}
+            trained_with = [config.get(role) for role in ("model", "predictor", "teacher")]
+            named = "".join(
+                f" The {job}, {name}, took {'part' if name in trained_with else 'no part'} in training."
+                for job, name in judges.items()
+                if name
+            )
+            meanings = "".join(
+                f"<dt>{own.label}</dt><dd>{own.meaning} {_BETTER[own.better]}</dd>"
+                for own in (change.measure for change in self._changes.values())
+            )
+            parts["table"] = _TABLE.format(table=self.table(), judges=as_html(named), meanings=meanings)
+            parts["examples"] = _EXAMPLES.format(examples=self.examples(20))
+        write_text(self.run.folder / "report.html", _PAGE.format(**parts))
 
 
+_BETTER = {1: "Higher is better.", -1: "Lower is better.", 0: ""}
 _PAGE = """\
 <!doctype html>
 <html lang="en"><meta charset="utf-8"><title>selfsum: before and after</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
 <style>
 body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #222 }}
-table {{ border-collapse: collapse; width: 100% }} img {{ max-width: 100% }}
-td, th {{ padding: .35rem .7rem; border-bottom: 1px solid #ddd; vertical-align: top }} td:has(details) {{ width: 30% }}
+p, li, .examples {{ overflow-wrap: anywhere }} img {{ max-width: 100% }} dt {{ font-weight: 600 }}
+table {{ border-collapse: collapse; width: 100% }} .examples table {{ table-layout: fixed }}
+td, th {{ padding: .35rem .7rem; border-bottom: 1px solid #ddd; vertical-align: top }} .wide {{ overflow-x: auto }}
+@media (max-width: 40rem) {{ td, th {{ padding: .3rem .2rem; font-size: 12px }} }}
 </style>
 <h1>Before and after</h1>
+{conclusion}
 <p>{about}</p>
 {table}
-<p>Bold changes have a paired bootstrap interval that excludes zero. <i>Lead</i> copies as many of the document's
-opening words as the trained model wrote.</p>
 <h2>Training</h2>
 <img alt="Logged values against updates" src="data:image/png;base64,{curves}">
-<h2>Examples</h2>
-<p>Red tokens earned reward and blue ones lost it. The reward measures information; it does not check facts.</p>
 {examples}
 </html>
 """
+_TABLE = """\
+<h2>Measures</h2>
+<div class="wide">{table}</div>
+<p><i>Before</i> is the starting model with the same prompt and length. Bold changes have a paired bootstrap interval
+that excludes zero.{judges}</p>
+<p><i>Lead</i> copies as many of the document's opening words as the trained model wrote. It is the document itself,
+so it invents nothing and predicts the document well, and it often wins those rows. It is not a summary: it shows how
+much of a gain could come from copying alone. Density tells copying from summarizing.</p>
+<dl>{meanings}</dl>"""
+_EXAMPLES = """\
+<h2>Examples</h2>
+<p>Red tokens earned reward and blue ones lost it. A red token is informative, and may still be false.</p>
+<div class="examples">{examples}</div>"""

@@ -121,7 +121,7 @@ def build_reward(
         chosen = settings.part(RewardSettings, "predictor") | ({} if by_token else {"estimator": "exact"})
         reward = PredictorReward(settings.predictor, idf, **chosen)
         if documents:
-            report_cut(documents[:2000], reward.predictor.cuts, "predictor")
+            report_cut(documents[:2000], reward.predictor.cuts, "predictor", reward.predictor.target)
         return reward
 
     rewards = [

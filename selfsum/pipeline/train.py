@@ -20,18 +20,20 @@ from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
 from ..metrics.base import DEFAULTS
 from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
-from ..models.card import stored_settings
+from ..models.card import own_settings, stored_settings
 from ..models.kinds import load_summarizer
 from ..models.loading import load_config, memory_advice
 from ..models.predictor import PredictorSettings
 from ..models.summarizer import SummarizerSettings
+from ._warm_start import drafts, imitate
 from .comparison import compare, further_measures
-from .configs import TrainConfig, announce, plan_training, terms_of
+from .configs import TrainConfig, announce, models_of, plan_training, terms_of
 from .finetune import finetune
 from .presets import stage_presets
 from .report import Report
-from .rewards import build_reward, kinds_of, own_rewards, reward_source
+from .rewards import build_reward, own_rewards, reward_source
 from ..reward._fingerprint import in_use
+from ..reward.gate import Gated
 from ..reward.idf import IDF
 from ..reward.spans import Reward, reads_references
 from ..rl.loop import Trainer, fit
@@ -64,16 +66,21 @@ def _ensure_supervised(config: TrainConfig, has_references: bool) -> None:
             finetune(config.dataset, role, preset=preset, **shared | config.finetune)
 
 
-def _models(config: TrainConfig) -> list[str]:
-    "The settings that name a model which training reads."
-    of_reward = (name for kind in kinds_of(config.reward) for name in kind.models)
-    return list(dict.fromkeys(["model", *["predictor"] * config.needs_predictor, *of_reward]))
+def _look_for_helpers(config: TrainConfig) -> None:
+    "It is better to learn now than after training that a model is out of reach, and how to do without it."
+    judges = {"judge": "the report's judge", "truth_judge": "the report's judge of truth"}
+    for name, job in ({"checker": "the checker"} | (judges if config.test_documents else {})).items():
+        try:
+            if model := getattr(config, name):
+                load_config(model)
+        except SelfsumError as error:
+            raise SelfsumError(f"{error} It is {job}; set {name} to none to do without.") from error
 
 
 def _with_prompts(config: TrainConfig) -> TrainConfig:
     "`config` with the models' own prompts where it left them open."
     if config.prompt is None:
-        config = replace(config, prompt=stored_settings(config.model, "summarizer")["prompt"])
+        config = replace(config, prompt=own_settings(config.model, config.words)["prompt"])
     if config.predictor_prompt is None and config.needs_predictor:
         config = replace(config, predictor_prompt=stored_settings(config.predictor, "predictor")["prompt"])
     return config
@@ -89,6 +96,9 @@ def _monitor(config: TrainConfig, rows: Sequence[Row], summaries: Sequence[str])
     return values
 
 
+_READ_ALL = "Afterwards, `selfsum summarize --long-documents whole` reads every part."
+
+
 def _notice_unseen_text(config: TrainConfig) -> None:
     seen, paid = (config.part(PredictorSettings, role)["max_document_tokens"] for role in ("summarizer", "predictor"))
     if config.needs_predictor and (config.long_documents == "windows" or paid > seen):
@@ -100,9 +110,10 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, own: Mapping[str, Rewa
     train = corpus.part(config.train_part)
     idf = IDF.fit(train["document"]) if config.idf_power and config.needs_predictor else None
     summarizer = load_summarizer(config.model, **config.part(SummarizerSettings, "summarizer"))
-    report_cut(train["document"][:2000], summarizer.cuts, "summarizer")
+    report_cut(train["document"][:2000], summarizer.cuts, "summarizer", summarizer.read, _READ_ALL)
     _notice_unseen_text(config)
-    trainer = Trainer(Policy(summarizer, config), build_reward(config, own, idf, train["document"]), config)
+    reward = build_reward(config, own, idf, train["document"])
+    trainer = Trainer(Policy(summarizer, config), Gated(reward, config) if config.checker else reward, config)
 
     supervised = reads_references(trainer.reward) or (config.algorithm == "self-critical" and config.rl_weight < 1)
     validation, test = corpus.validation, corpus.test
@@ -113,12 +124,16 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, own: Mapping[str, Rewa
     rows = head(validation, config.validation_documents)
     held_out = [row["document"] for row in rows], [row["references"] for row in rows] if supervised else ()
 
+    def warm_start() -> None:
+        imitate(trainer.policy, drafts(config, train["document"], run), config)
+
     fit(
         trainer,
         (train["document"], train["references"] if supervised else ()),
         held_out,
         run,
         partial(_monitor, config, rows),
+        warm_start if config.warm_start_documents else None,
     )
     if rank():
         return
@@ -126,11 +141,14 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, own: Mapping[str, Rewa
         idf.save(run.folder)
     kept = restore_best(run, trainer.policy.model)
     method = f"{config.updates if kept is None else kept} updates of {config.algorithm} on the reward {config.reward}"
+    method += f", gated by {config.checker}" if config.checker else ""
+    method += f", after a warm start on drafts by {config.teacher or 'itself'}" if config.warm_start_documents else ""
     trainer.policy.save(run.model, f"Trained from {config.model} on {config.dataset}, by {method}.")
     if config.test_documents:
         limits = config.part(PredictorSettings, "judge")
         judging = PredictorSettings(max_document_tokens=limits["max_document_tokens"], precision=limits["precision"])
-        compare(trainer, head(test, config.test_documents), config.reward, config.judge, run, judging)
+        truth = (config.truth_judge, config.truth_documents) if config.truth_judge else None
+        compare(trainer, head(test, config.test_documents), config.reward, config.judge, run, judging, truth)
     run.finish(kept)
 
 # %% ../../nbs/lib/pipeline/train.ipynb #39fd66af
@@ -148,17 +166,14 @@ def train(
     announce(plan, run, reason)
     run.keep_apart(plan.model, plan.predictor)
     corpus = load_corpus(plan.dataset, plan)
-    if plan.judge and plan.test_documents and not run.finished:
-        try:
-            load_config(plan.judge)  # better to learn now than after training
-        except SelfsumError as error:
-            raise SelfsumError(f"{error} It is the report's judge; set judge to none to do without.") from error
+    if not run.finished:
+        _look_for_helpers(plan)
     _ensure_supervised(plan, has_references=any(corpus.train["references"]))
     plan = _with_prompts(plan)
     with ExitStack() as held:
         if not rank():
             rewards = {name: held.enter_context(in_use(function)) for name, function in own.items()}
-            terms = terms_of(plan, settings, run, _models(plan), partial(checkpoint_update, run), rewards)
+            terms = terms_of(plan, settings, run, models_of(plan), partial(checkpoint_update, run), rewards)
             held.enter_context(run.claim("rl", asdict(plan) | reward_source(own), corpus.fingerprint(), terms))
         if not from_first(not rank() and run.finished):
             with memory_advice("micro_batch_size", "max_document_tokens"):

@@ -15,7 +15,6 @@ import numpy as np
 
 from ..checking.checker import Checker
 from ..checking.entailer import EntailerSettings, Reading
-from ..checking.sentences import sentences
 from ..checking.verdicts import Check
 from ..data.export import write_text
 from ..data.files import Row
@@ -26,6 +25,7 @@ from ..models._fingerprint import weights_fingerprint
 from ..reward.entailment import Entailment
 from ..reward.support import Support
 from ..runs.cache import digest
+from ..sentences import sentences
 from ..text import split_words
 
 # %% ../../nbs/lib/pipeline/trial.ipynb #3e4ec56a

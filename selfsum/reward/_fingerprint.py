@@ -8,13 +8,14 @@ __all__ = ['fingerprint', 'in_use']
 # %% ../../nbs/lib/reward/fingerprint.ipynb #19398c33
 import inspect
 import re
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 from zlib import crc32
 
@@ -50,6 +51,8 @@ def _parts(value: Any) -> dict[str, Any]:
         return _parts(value.func) | {f"argument {i}": own for i, own in enumerate(value.args, 1)} | value.keywords
     if inspect.ismethod(value):
         return _parts(value.__self__) | _parts(value.__func__)
+    if not inspect.isfunction(value) and hasattr(value, "__wrapped__"):  # behind a cache
+        return _parts(value.__wrapped__)
     if not inspect.isfunction(value):
         slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
         attributes = value.state_dict() if isinstance(value, torch.nn.Module) else {}
@@ -84,7 +87,11 @@ def _plain(value: Any, home: str, depth: int) -> Any:
             return list(map(inner, value))
         if isinstance(value, set | frozenset):
             return sorted(map(digest, map(inner, value)))
-        ours = getattr(value, "__module__", None) == home or is_dataclass(value)
+        ours = (
+            getattr(value, "__module__", None) == home
+            or is_dataclass(value)
+            or isinstance(value, Namespace | SimpleNamespace)
+        )
         if not inspect.isclass(value) and (ours or declared(value) or isinstance(value, partial)):
             return inner(_parts(value))
     return getattr(value, "__name__", type(value).__name__)

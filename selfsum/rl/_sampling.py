@@ -57,6 +57,8 @@ class Sampler:
         count: int,  # of documents
         times: int,  # sequences for each
         how: Literal["sample", "contrastive", "greedy"],
+        luck: Tensor
+        | None = None,  # uniform numbers, (sequences, steps), to sample by in place of the global generator
     ) -> tuple[list[list[int]], list[Tensor]]:
         "The sequences and, under `top_k`, the choices at each of their steps. Finished rows leave the batch."
         summarizer, k = self.summarizer, self.settings.top_k
@@ -72,9 +74,10 @@ class Sampler:
                 if k:
                     choices = log_probs.topk(min(k, logits.shape[-1])).indices
                     log_probs = self.log_probs(logits[:, -1], step, choices)
-                    for row, own in zip(alive.tolist(), choices, strict=True):
-                        offered[row].append(own)
-                tokens = self._choose(log_probs.exp(), how, past, decoder)
+                    for row, some in zip(alive.tolist(), choices, strict=True):
+                        offered[row].append(some)
+                own = None if luck is None else luck.to(device)[alive, step]
+                tokens = self._choose(log_probs.exp(), how, own, past, decoder)
                 for row, token in zip(alive.tolist(), tokens.tolist(), strict=True):
                     sequences[row].append(token)
                 going = (tokens != summarizer.end).nonzero()[:, 0]
@@ -86,9 +89,12 @@ class Sampler:
                 past = torch.cat([past, newest], dim=1)
         return sequences, [torch.stack(own) for own in offered if own]
 
-    def _choose(self, probabilities: Tensor, how: str, past: Tensor, decoder: Decoder) -> Tensor:
+    def _choose(self, probabilities: Tensor, how: str, luck: Tensor | None, past: Tensor, decoder: Decoder) -> Tensor:
         if not probabilities.isfinite().all():
             raise SelfsumError("The logits are not finite. Lower learning_rate, or set precision=float32.")
+        if luck is not None:
+            below = probabilities.cumsum(1)
+            return torch.searchsorted(below, (1 - luck[:, None]) * below[:, -1:])[:, 0]
         if how == "contrastive":
             return self._contrast(probabilities, past, decoder)
         return probabilities.argmax(1) if how == "greedy" else torch.multinomial(probabilities, 1)[:, 0]

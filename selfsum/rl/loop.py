@@ -128,10 +128,10 @@ class Trainer(TrainerOfRelease):
         "What each episode earned, and the values to log for it."
         if not self._paid.calibrated:
             self._paid.calibrate(gathered(episode.summary for episode in episodes))
-        columns = (
-            [getattr(e, name) for e in episodes] for name in ("document", "summary", "references", "truncated", "spans")
-        )
-        earned = self._paid.score(Batch(*columns, self.settings.share_spans)) if episodes else []
+        columns: list[Any] = [list(column) for column in zip(*episodes, strict=True)] or [[]] * len(Episode._fields)
+        documents, summaries, _, spans, truncated, references = columns
+        batch = Batch(documents, summaries, references, truncated, spans, self.settings.share_spans)
+        earned = self._paid.score(batch) if episodes else []
         return earned, [
             dict.fromkeys(("reward", "raw_reward"), paid(own, e.spans))
             | {**own.notes, **habits(e.document, e.summary), "truncated": e.truncated}
@@ -217,7 +217,14 @@ Monitor = Callable[[Sequence[str]], Mapping[str, float]]  # further values to lo
 Split = tuple[Sequence[str], References]
 
 
-def fit(trainer: Trainer, train: Split, validation: Split, run: Run, monitor: Monitor) -> None:
+def fit(
+    trainer: Trainer,
+    train: Split,
+    validation: Split,
+    run: Run,
+    monitor: Monitor,
+    warm_start: Callable[[], None] | None = None,  # trains the policy in another way before the first update
+) -> None:
     "Train until `updates` are done, going on from the run's checkpoint if it has one."
     settings, writes = trainer.settings, rank() == 0
     validated = {row["update"]: row for row in run.lines("metrics") if row["split"] == "validation"} if writes else {}
@@ -246,6 +253,8 @@ def fit(trainer: Trainer, train: Split, validation: Split, run: Run, monitor: Mo
         ends_here = trainer.update == settings.updates and not from_first(trainer.update in validated)
         if trainer.update == 0 or ends_here:
             validate(log)
+        if trainer.update == 0 and warm_start:
+            warm_start()
         bar = progress(None, "Training", initial=trainer.update, total=settings.updates, unit="update", smoothing=0)
         with bar, stop_requests() as stop:
             while trainer.update < settings.updates:

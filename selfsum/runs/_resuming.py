@@ -20,7 +20,7 @@ class Terms:
 
     asked: Collection[str] = ()  # the settings that the user gave; the preset gave the rest
     defaults: Mapping[str, Any] = field(default_factory=dict)  # what a setting was before it existed
-    of_data: Collection[str] = ()  # settings that say where the data is; its fingerprint decides in their place
+    free: Collection[str] = ()  # further settings that may change, such as where the data is
     models: Mapping[str, str] = field(default_factory=dict)  # for each setting that names a model, its fingerprint
     rewards: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the fingerprints of the user's own
     reached: Callable[[], int] | None = None  # gives the last checkpoint's update
@@ -36,7 +36,7 @@ def differences(stored: Mapping[str, Any], settings: Mapping[str, Any], terms: T
             if models[name] != terms.models[name]:
                 there = "when the run began" if value == was else f"{was!r} had there"
                 yield f"{name} {value!r} has other weights than {there}"
-        elif value != was and name not in (*FREE, *terms.of_data, "updates"):
+        elif value != was and name not in (*FREE, *terms.free, "updates"):
             yield f"{name} is {value!r} here and {was!r} there"
     for name, parts in terms.rewards.items():
         began = rewards.get(name, parts)

@@ -191,6 +191,7 @@ class Run:
 
     def _record(self, stage: str, settings: Mapping[str, Any], fingerprint: str, terms: Terms) -> None:
         began: dict[str, Any] = self.config if self.started else {"asked": sorted(terms.asked)}
+        earlier = {name: value for name, value in began.items() if name not in settings}
         known = began.get("fingerprints", {})
         fingerprints = {"models": {**known.get("models", {}), **terms.models}, "rewards": dict(terms.rewards)}
         versions = {"selfsum": __version__} | {name: version(name) for name in ("torch", "transformers", "accelerate")}
@@ -198,6 +199,7 @@ class Run:
         whole = {
             **about,
             **settings,
+            **earlier,
             "asked": began.get("asked", []),
             "fingerprints": fingerprints,
             "versions": versions,
