@@ -139,7 +139,7 @@ def conclusion(comparison: Mapping[str, Any]) -> list[str]:
         judged = len(comparison["systems"]["after"]["measures"]["true"])
         lines.append(
             f"A model that took no part in training finds fault with {round((1 - truth.after) * judged)} of {judged} "
-            "trained summaries, and a reader would find more. `selfsum summarize --verify` checks each sentence."
+            "trained summaries, and a reader would find more. Summarize with --verify to check each sentence."
         )
     else:
         lines.append("Whether the summaries are true was not measured.")
