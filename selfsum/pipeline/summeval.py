@@ -23,10 +23,9 @@ from ..metrics.base import MetricSettings, Scores
 from ..metrics.evaluation import allowed_metrics, evaluate_rows
 from ..metrics.stats import tokenizer
 from ..metrics.tokens import split_sentences
-from ..models._fingerprint import weights_fingerprint
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
-from ..models.loading import from_scratch, load_tokenizer
+from ..models.loading import from_scratch, load_tokenizer, locate
 from ..runs.cache import digest
 from ..runs.folder import Run
 
@@ -62,8 +61,9 @@ def named_systems(given: str | Sequence[str] | Mapping[str, Any]) -> dict[str, S
 # %% ../../nbs/07_summeval.ipynb #bd120a54
 def summaries_of(system: System, rows: Sequence[Row], folder: Path, quiet: bool = False) -> list[str]:
     "The system's summary of each row's document, from the cache in `folder` if it is there."
-    stored = stored_settings(system.model, "summarizer") | dict(system.settings)
-    recipe = [__version__, system.model, weights_fingerprint(system.model), stored, list(rows)]
+    source = Path(locate(system.model))
+    files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(source.glob("*"))]
+    recipe = [__version__, system.model, files, dict(system.settings), list(rows)]
     label = re.sub(r"\W+", "-", Path(system.model).name)
     path = folder / f"{label}-{digest(recipe)}.jsonl"
     if not path.exists():
