@@ -18,6 +18,14 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 # %% ../../nbs/lib/models/following.ipynb #2cad38b4
+MOST_LOGITS = {"cpu": 2**25, "other": 2**26}  # in one piece: 128 MB and 256 MB in float32
+
+
+def _piece(vocabulary: int, device: torch.device) -> int:
+    "For how many tokens logits are made at a time."
+    return max(MOST_LOGITS.get(device.type, MOST_LOGITS["other"]) // vocabulary, 1)
+
+
 class Followed(NamedTuple):
     "A model's view at each token of some summaries, end to end."
 
@@ -46,24 +54,24 @@ def follow(
     least: Mapping[str, Any],  # inputs of one token
 ) -> Followed:
     kept: list[Tensor] = []
+    vocabulary = model.get_output_embeddings().weight.shape[0]
 
     def keep(states: Tensor) -> Tensor:
-        kept.append(states[wanted])
-        return states[:, :0]
+        kept.append(own := states[wanted])
+        return own[None] if len(own) <= _piece(vocabulary, own.device) else states[:1, :0]
 
-    vocabulary = _logits_with(model, inputs, keep).shape[-1]
-    return Followed(kept[0], kept[0], lambda some: _logits_with(model, least, lambda _: some[None])[0], vocabulary)
+    logits, (states,) = _logits_with(model, inputs, keep)[0], kept
+    if len(logits) == len(states):  # they fit in one piece, so that pass has made them
+        return Followed(states, logits, lambda some: some, vocabulary)
+    return Followed(states, states, lambda some: _logits_with(model, least, lambda _: some[None])[0], vocabulary)
 
 # %% ../../nbs/lib/models/following.ipynb #4cf331e4
-MOST_LOGITS = {"cpu": 2**25, "other": 2**26}  # in one piece: 128 MB and 256 MB in float32
-
-
 def in_pieces(
     measure: Callable[..., Tensor],  # from a slice of the tokens and each model's logits there, to (tokens, ...)
     views: Sequence[Followed],  # of the same tokens
 ) -> Tensor:
     count, device = len(views[0].features), views[0].features.device
-    size = max(MOST_LOGITS.get(device.type, MOST_LOGITS["other"]) // views[0].vocabulary, 1)
+    size = _piece(views[0].vocabulary, device)
 
     def piece(place: slice, *features: Tensor) -> Tensor:
         return measure(place, *(view.logits(own) for view, own in zip(views, features, strict=True)))

@@ -53,7 +53,8 @@ def _units(sentences: Iterable[str]) -> Iterator[str]:
     unit = ""
     for sentence in sentences:
         unit = sentence if not _LEANS_BACK.match(sentence) else unit and f"{unit} {sentence}"
-        unit = "" if sentence.endswith(("?", "...", "…")) or len(re.findall('["“”]', sentence)) % 2 else unit
+        broken_off = sentence.endswith(("?", "...", "…")) or len(re.findall('["“”]', sentence)) % 2
+        unit = "" if broken_off or len(split_units(sentence)) < 2 else unit
         if unit:
             yield unit
 

@@ -100,9 +100,9 @@ def whole_batch(values: Tensor) -> Tensor:
 
 def _terms(taken: Tensor, log_probs: Tensor, reference: Tensor) -> Tensor:
     "For each action, its log-probability, the KL and the entropy; (actions, 3)."
-    with torch.no_grad():
-        entropy = -(log_probs.exp() * log_probs).sum(-1)
-    return torch.stack([taken, distance(log_probs, reference), entropy], dim=1)
+    probabilities = log_probs.exp()
+    kl, entropy = (probabilities * (log_probs - reference)).sum(-1), -torch.linalg.vecdot(probabilities, log_probs)
+    return torch.stack([taken, kl, entropy.detach()], dim=1)
 
 
 def gradient_step(
