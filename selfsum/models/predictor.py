@@ -174,10 +174,9 @@ class Predictor:
         results = [torch.zeros(len(pair.target)) for pair in pairs]
         for indices, batch in self._batches(windows):
             with self.settings.autocast():
-                chunks = self._chunks(batch, self._states(batch))
-                losses = [
-                    F.cross_entropy(self._logits(states), targets, reduction="none") for states, targets in chunks
-                ]
+                chunks = self._chunks(batch, self._states(batch).float())
+            # A reward is a small difference of these losses, which logits rounded to bfloat16 would drown.
+            losses = [F.cross_entropy(self._logits(states), targets, reduction="none") for states, targets in chunks]
             for i, values in zip(indices, torch.cat(losses).cpu().split([len(p.target) for p in batch]), strict=True):
                 results[places[i][0]][places[i][1]] = values
         return results
