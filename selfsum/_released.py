@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['DENSE', 'FROM_REFERENCES', 'BEGAN_WITH', 'end_value', 'batch_returns', 'normalized', 'reinforce_loss',
-           'leave_one_out_loss', 'self_critical_loss', 'SummarizerOfRelease', 'TrainerOfRelease', 'moved_decoders']
+__all__ = ['DENSE', 'FROM_REFERENCES', 'BEGAN_WITH', 'batch_returns', 'normalized', 'reinforce_loss', 'leave_one_out_loss',
+           'self_critical_loss', 'SummarizerOfRelease', 'TrainerOfRelease', 'moved_decoders']
 
 # %% ../nbs/lib/released.ipynb #538c9a15
 from collections.abc import Sequence
@@ -23,16 +23,8 @@ if TYPE_CHECKING:
     from selfsum.rl.self_critical import SelfCriticalSettings
 
 # %% ../nbs/lib/released.ipynb #646ad580
-def end_value(rewards: Sequence[Tensor], settings: ReinforceSettings) -> float:
-    import torch
-
-    from selfsum.rl.reinforce import whole_batch
-
-    return float(whole_batch(torch.cat(list(rewards))).mean()) if settings.end_term else 0.0
-
-
 def batch_returns(rewards: Sequence[Tensor], settings: ReinforceSettings) -> Tensor:
-    from selfsum.rl.reinforce import returns_of
+    from selfsum.rl.reinforce import end_value, returns_of
 
     return returns_of(rewards, settings.gamma, end_value(rewards, settings))
 

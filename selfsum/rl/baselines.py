@@ -18,6 +18,7 @@ from .policy import Policy, Rollout
 from selfsum.rl.reinforce import (
     Loss,
     ReinforceSettings,
+    end_value,
     standardized,
     weighted_loss,
     whole_batch,
@@ -97,7 +98,7 @@ def critic_losses(
     The critic then learns from the whole batch, so every process must call this.
     """
     old, states = (torch.cat(parts) for parts in zip(*map(policy.taken, rollouts), strict=True))
-    end = float(whole_batch(torch.cat(list(rewards))).mean()) if settings.end_term else 0.0
+    end = end_value(rewards, settings)
     values, lam = critic(states), settings.gae_lambda if ppo else 1
     episodes = zip(rewards, values.split([len(episode) for episode in rewards]), strict=True)
     advantages = torch.tensor(

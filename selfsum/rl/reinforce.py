@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['KLStrategy', 'Loss', 'discounted_returns', 'returns_of', 'ReinforceSettings', 'standardized', 'distance',
-           'less_distance', 'weighted_loss', 'whole_batch', 'gradient_step', 'batch_returns', 'end_value', 'normalized',
+           'less_distance', 'weighted_loss', 'whole_batch', 'end_value', 'gradient_step', 'batch_returns', 'normalized',
            'reinforce_loss']
 
 # %% ../../nbs/03_reinforce.ipynb #215f41f9
@@ -17,7 +17,6 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from .._released import batch_returns as batch_returns
-from .._released import end_value as end_value
 from .._released import normalized as normalized
 from .._released import reinforce_loss as reinforce_loss
 from .policy import Policy, Rollout
@@ -98,6 +97,11 @@ def whole_batch(values: Tensor) -> Tensor:
     return torch.tensor(gathered(values.tolist()))
 
 
+def end_value(rewards: Sequence[Tensor], settings: ReinforceSettings) -> float:
+    "The end term, from the `rewards` of this process's episodes. It waits for the other processes too."
+    return float(whole_batch(torch.cat(list(rewards))).mean()) if settings.end_term else 0.0
+
+
 def _terms(taken: Tensor, log_probs: Tensor, reference: Tensor) -> Tensor:
     "For each action, its log-probability, the KL and the entropy; (actions, 3)."
     probabilities = log_probs.exp()
@@ -135,4 +139,4 @@ def gradient_step(
     return logged | {"grad_norm": float(norm), "skipped": float(not finite)}
 
 # %% ../../nbs/03_reinforce.ipynb #73a49bbe
-_all_ = ["batch_returns", "end_value", "normalized", "reinforce_loss"]
+_all_ = ["batch_returns", "normalized", "reinforce_loss"]

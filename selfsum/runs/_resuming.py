@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 # %% ../../nbs/lib/runs/resuming.ipynb #1cb7f8f1
-FREE = ("checkpoint_every", "micro_batch_size", "batch_tokens")  # these spend time or memory, and may change
+# These spend time or memory, and may change.
+FREE = ("checkpoint_every", "micro_batch_size", "batch_tokens", "gradient_checkpointing", "device")
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from typing import TypeVar
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list, gather_object, reduce
+from accelerate.utils import broadcast_object_list, gather_object, parse_flag_from_env, reduce
 from torch import Tensor
 
 # %% ../../nbs/lib/runs/ranks.ipynb #fdeba516
 def process_state() -> PartialState:
     # Accelerate joins the processes of a launch on CPUs only if it is told that there is nothing better.
-    return PartialState(cpu=not torch.accelerator.is_available())
+    # `accelerate launch --cpu` sets the variable, which only a whole `Accelerator` would read.
+    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available())
 
 # %% ../../nbs/lib/runs/ranks.ipynb #bc24ede1
 T = TypeVar("T")
