@@ -33,7 +33,9 @@ def _gate(rewards: Rewards, said: list[Word], supports: list[float], fine: float
     def gated(value: float, support: float) -> float:
         return min(value, value * support) - fine * (1 - support)
 
-    weakest = min(supports, default=0.0)
+    weakest, checked = min(supports, default=0.0), zip(said, supports, strict=True)
+    doubts = [(own.start, own.end, f"checker's support {support:.2f}") for own, support in checked if support < 0.95]
+    rewards = replace(rewards, fines=[*rewards.fines, *doubts])  # for the monitor, which marks all but the slightest
     if not (said and rewards.spans):  # a reward for the whole summary, which holds as far as its weakest sentence does
         spans = [Span(a, b, gated(value, weakest)) for a, b, value in rewards.spans]
         return replace(rewards, spans=spans, terminal=gated(rewards.terminal, weakest))

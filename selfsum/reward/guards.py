@@ -51,21 +51,24 @@ def guard(
 ) -> Rewards:
     "`rewards` less what the summary earned by a trick, and less its fines."
     words, fine = split_words(summary), settings.guard_fine
-    fined = {i for i, repeated in enumerate(repeats(words)) if repeated or i >= LONGEST * target_words}
-    fined |= _overcopied(document, summary, settings.max_copied_words)
     first = {word.key: i for i, word in reversed(list(enumerate(words))) if word.key}
-    fined |= {i for i, word in enumerate(words) if len(word.key) > 3 and i != first[word.key]}
-    earning = set() if truncated else set(first.values()) - fined
+    fined = {i: "too long" for i in range(len(words)) if i >= LONGEST * target_words}
+    fined |= dict.fromkeys(_overcopied(document, summary, settings.max_copied_words), "copied")
+    fined |= {i: "repeated" for i, repeated in enumerate(repeats(words)) if repeated}
+    fined |= {i: "repeated" for i, word in enumerate(words) if len(word.key) > 3 and i != first[word.key]}
+    earning = set() if truncated else set(first.values()) - set(fined)
     owners = word_indices(summary, [span[:2] for span in rewards.spans])
     spans = [
         Span(start, end, value if i in earning else min(value, 0) - fine * (i in fined))
         for (start, end, value), i in zip(rewards.spans, owners, strict=True)
     ]
+    fines = [*rewards.fines, *((words[i].start, words[i].end, reason) for i, reason in sorted(fined.items()))]
     if truncated or len(words) < SHORTEST * target_words:
-        return replace(rewards, spans=spans, terminal=rewards.terminal - fine)
-    return replace(
-        rewards, spans=spans, terminal=rewards.terminal + max(fmean([span.value for span in spans] or [0]), 0)
-    )
+        fines.append((0, len(summary), "cut at the length cap") if truncated else (0, 0, "too short"))
+        ending = -fine
+    else:
+        ending = max(fmean([span.value for span in spans] or [0]), 0)
+    return replace(rewards, spans=spans, terminal=rewards.terminal + ending, fines=fines)
 
 # %% ../../nbs/lib/reward/guards.ipynb #503124c7
 class Guarded(Wrapper):

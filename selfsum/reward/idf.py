@@ -62,5 +62,6 @@ class IDF:
     def weights(self, document: str, spans: Sequence[tuple[int, int]], power: float) -> Tensor:
         "A weight for each of the document's tokens, which are given as character spans."
         words = split_words(document)
-        weights = torch.tensor([self.of(words[i].text) for i in word_indices(document, spans)]) ** power
+        weights = torch.tensor([self.of(words[i].text) for i in word_indices(document, spans)])
+        weights = (weights / max(weights.tolist(), default=1)) ** power  # scaled first, so that no power overflows
         return weights / weights.mean()

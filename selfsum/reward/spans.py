@@ -30,6 +30,7 @@ class Rewards:
     terminal: float = 0.0
     shared: bool = field(default=False, compare=False, repr=False)  # `earn` takes it from the reward's `about`
     notes: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)  # further values to log
+    fines: Sequence[tuple[int, int, str]] = field(default=(), compare=False, repr=False)  # start, end and reason
 
     @property
     def total(self) -> float:

@@ -194,6 +194,7 @@ class Trainer(TrainerOfRelease):
                 {"start": a, "end": b, "reward": r} for (a, b), r in zip(e.spans, align(own, e.spans), strict=True)
             ]
             about = {"update": self.update, "index": index, "document": e.document}
+            about["fines"] = [{"start": a, "end": b, "reason": reason} for a, b, reason in own.fines]
             samples.append(about | {"summary": e.summary, "reward": paid(own, e.spans), "tokens": tokens})
         return _means(gathered(described)) | {
             "kl": fmean(gathered(value for own in kl for value in own.tolist()) or [0])

@@ -114,16 +114,20 @@ class Run:
             write_text(self.folder / "kept", f"{kept}\n")
         write_text(self.folder / "finished", f"{self.config['updates']}\n")
 
-    def lines(self, name: str) -> list[Row]:
-        "The rows of `metrics` or `samples`. A last line that is still being written is left out."
+    def lines(self, name: str, damaged: list[int] | None = None) -> list[Row]:
+        """The rows of `metrics` or `samples`. A last line that is still being written is left out.
+
+        A damaged line is an error, unless there is a list, `damaged`, to add its number to."""
         path, rows = self.folder / f"{name}.jsonl", []
         for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
             try:
-                rows.append(row := json.loads(line))
-                int(row["update"])
+                int((row := json.loads(line))["update"])
+                rows.append(row)
             except (ValueError, KeyError, TypeError):
-                remedy = "Delete that line, or the file; the model does not depend on it"
-                raise SelfsumError(f"Line {number} of {path} is damaged. {remedy}.") from None
+                if damaged is None:
+                    remedy = "Delete that line, or the file; the model does not depend on it"
+                    raise SelfsumError(f"Line {number} of {path} is damaged. {remedy}.") from None
+                damaged.append(number)
         return rows
 
     def append(self, name: str, rows: Sequence[Row]) -> None:
@@ -212,7 +216,7 @@ class Run:
     ) -> Iterator[None]:
         "Become the folder's only writer, and record the settings."
         self.check(stage, settings, terms)
-        lock = FileLock(self.folder / ".lock", blocking=False)
+        lock = FileLock(self.folder / ".lock", timeout=1)  # the monitor holds it for an instant, to see if it is free
         try:
             lock.acquire()
         except Timeout:
