@@ -90,5 +90,10 @@ def moved_decoders(name: str) -> Any:
         raise AttributeError(f"module 'selfsum.models.decoders' has no attribute {name!r}")
     return getattr(import_module("selfsum.models._pointing"), name)
 
-# %% ../nbs/lib/released.ipynb #73bbdc09
-BEGAN_WITH = {"rl": {"share_spans": False}}  # for each stage
+# %% ../nbs/lib/released.ipynb #bd23e015
+_TEXT_FILES = {"folder_suffixes": ".txt"}
+BEGAN_WITH: dict[str, dict[str, Any]] = {  # for each stage
+    "rl": {"share_spans": False, **_TEXT_FILES},
+    "summarizer": _TEXT_FILES,
+    "predictor": _TEXT_FILES,
+}

@@ -9,13 +9,14 @@ __all__ = ['SelfsumError', 'first_line', 'unknown', 'speaks', 'say', 'progress']
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 from tqdm import tqdm
 
-# %% ../nbs/lib/errors.ipynb #bf9dca4b
+# %% ../nbs/lib/errors.ipynb #ef5d46d0
 class SelfsumError(ValueError):
     "A problem that the user can fix."
 
@@ -29,6 +30,22 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> SelfsumError:
     "The error for a misspelt `name`, with the nearest of the `valid` ones."
     nearest = get_close_matches(str(name).lower(), list(valid), n=1, cutoff=0)
     return SelfsumError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
+
+
+def _from_extra(module: str, extra: str, job: str) -> Any:
+    "A `module` that only selfsum's `extra` installs."
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        remedy = f'In selfsum\'s folder, run: pip install ".[{extra}]"'
+        raise SelfsumError(f"{job} needs the package {error.name}. {remedy}") from None
+
+
+def _expect_lists(**arguments: Any) -> None:
+    "Refuse what would be iterated by mistake: a text by its characters, or a table by its column names."
+    for name, value in arguments.items():
+        if isinstance(value, str | bytes | Mapping) or hasattr(value, "columns") or not isinstance(value, Iterable):
+            raise SelfsumError(f"{name} must be a list, not a {type(value).__name__}. A single one is a list of one.")
 
 # %% ../nbs/lib/errors.ipynb #26c06850
 # Our bars are text, so the advice of other libraries' bars to install notebook widgets is noise.

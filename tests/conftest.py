@@ -1,11 +1,20 @@
 """Tiny models with real architectures and tokenizers, built once for all tests. Nothing here is downloaded."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_corpus_cache(tmp_path_factory):
+    "No test leaves a corpus in the user's cache."
+    os.environ["HF_DATASETS_CACHE"] = folder = str(tmp_path_factory.mktemp("datasets"))
+    if "datasets" in sys.modules:  # it has read the variable already
+        sys.modules["datasets"].config.HF_DATASETS_CACHE = Path(folder)
 
 
 @pytest.fixture(autouse=True)
@@ -128,7 +137,6 @@ def papermill(tmp_path):
     "Runs a chapter as a user would, in `tmp_path`. Returns the finished process; the notebook is in out.ipynb."
     import json
     import subprocess
-    import sys
 
     def run(chapter, *arguments, **parameters):
         command = [sys.executable, "-m", "papermill", ROOT / "nbs" / chapter, "out.ipynb", *arguments]

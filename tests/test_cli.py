@@ -100,6 +100,7 @@ def test_train_prints_where_the_model_is(run, tiny, tmp_path):
         ("train --dataset sample --set updtes=2", "Did you mean 'updates'"),
         ("train --dataset sample --set beta", "NAME=VALUE"),
         ("train --dataset sample --updtes 2", "--updates"),
+        ("train --dataset sample --max-new-tokens 96", "--set max_new_tokens=VALUE"),
         ("train --dataset sample --updates many", "valid integer"),
         ("train --dataset missing.csv", "not a file"),
         ("finetune --dataset sample", "Name a role"),

@@ -13,6 +13,7 @@ from selfsum.data.columns import standardize
 from selfsum.data.corpus import load_corpus
 from selfsum.data.export import write_rows
 from selfsum.data.files import FileSettings, read_rows
+from selfsum.data.sources import SourceSettings, open_splits
 
 CLEAN = [
     {"id": "007", "document": 'Café "Orm",\nshut; again', "summary": "NA"},
@@ -35,6 +36,12 @@ def read(path, **settings):
         ("a.tsv", 'id\ttext\tabstract\n007\t"Café ""Orm"",\nshut; again"\tNA\n8\tb\t\n'),
         ("a.jsonl", "\ufeff\n" + LINES.replace("\n", "\r\n\r\n")),
         ("a.json", LINES),
+        ("a.json", json.dumps({name: [row[name] for row in CLEAN] for name in CLEAN[0]})),
+        ("a.json", pd.DataFrame(CLEAN).to_json()),
+        ("a.csv", "Summary\n\n" + CSV),
+        ("a.csv", 'Exported,2031-01-01,\n"Notes: id, text;\nsummary, text",,\nText,,Labels\n' + CSV),
+        ("a.csv", 'sep=|\nid|document|summary\n007|"Café ""Orm"",\nshut; again"|NA\n8|b|\n'),
+        ("a.csv", 'News, May, 2031\nid;text;summary\n007;"Café ""Orm"",\nshut; again";NA\n8;b;\n'),
         ("a.json", json.dumps(CLEAN, indent=2)),
     ],
 )
@@ -54,7 +61,7 @@ def test_binary_files(tmp_path, name, method):
     [
         ("a.csv", CSV.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
         ("a.csv", CSV.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
-        ("a.csv", b"My export\n" + CSV.encode(), "--skip-rows", {"skip_rows": 1}),
+        ("a.csv", b"Note\n" * 30 + CSV.encode(), "--skip-rows", {"skip_rows": 30}),
         ("a.csv", CSV.replace("document", "story").encode(), "'id', 'story', 'summary'", {"document_column": "Story"}),
         ("a.csv", CSV.replace("summary", "summary,text").encode(), "Several columns", {"document_column": "document"}),
         ("a.csv", b'id,document\n1,a\n2,"b\n3,c\n', "line 3", None),
@@ -63,7 +70,15 @@ def test_binary_files(tmp_path, name, method):
         ("a.jsonl", b'{"document": {"a": 1}}\n', "row 1 holds a dict", None),
         ("a.jsonl", b"\n", "no rows", None),
         ("a.xlsx", b"not a workbook", "cannot be read", None),
-        ("a.pdf", b"%PDF", "not of a kind", None),
+        ("a.pdf", b"%PDF", "cannot be read", None),
+        ("a.docx", b"PK", "cannot be read", None),
+        ("a.rtf", b"{}", "not of a kind", None),
+        ("a.json", json.dumps(CLEAN).encode()[:-1], "end of the array is missing", None),
+        ("a.jsonl", b'{"document": "a"\n{"document": "b"}\n', "line 1: not valid JSON", None),
+        ("a.tsv", b'id\tdocument\n1\t"Cut\nshort', "line 2: broken quoting", None),
+        pytest.param("a.json", b'{"document":' + b"[" * 2000 + b"]" * 2000 + b"}", "32 deep", None, id="deepest"),
+        pytest.param("a.jsonl", b'{"text": "a", "x":' + b"[" * 40 + b"]" * 40 + b"}", "row 1 nests", None, id="deep"),
+        pytest.param("a.txt", b"a" * 1_000_001, "limit is 1,000,000", None, id="long"),
     ],
 )
 def test_a_bad_file_names_its_cause(tmp_path, name, content, message, remedy):
@@ -126,6 +141,27 @@ def test_a_hub_corpus_gets_our_columns(rows, monkeypatch):
     assert asked == [("abisee/cnn_dailymail", "3.0.0")]
     row = corpus.train[0]
     assert row["references"] == [rows[int(row["id"]) - 1]["summary"]]
+
+
+def test_a_hub_id_has_its_known_configuration_and_others_list_theirs(monkeypatch):
+    def load(name, config):
+        if config is None:
+            raise ValueError("Config name is missing.\nPlease pick one among the available configs: ['en', 'cs']")
+        return {"train": datasets.Dataset.from_dict({"article": [config, "b", "c"]})}
+
+    monkeypatch.setattr(huggingface_hub.HfApi, "dataset_info", lambda *_, **__: None)
+    monkeypatch.setattr(datasets, "load_dataset", load)
+    assert open_splits("abisee/cnn_dailymail", SourceSettings())["train"][0]["document"] == "3.0.0"
+    with pytest.raises(SelfsumError, match="dataset_config=NAME: 'en', 'cs'"):
+        load_corpus("some/news")
+
+
+def test_a_corpus_stays_on_disk_once_and_is_never_stale(tmp_path, rows):
+    write_rows(rows, tmp_path / "a.jsonl")
+    first, again = (load_corpus(tmp_path / "a.jsonl") for _ in range(2))
+    assert first.train.cache_files and first.train.cache_files == again.train.cache_files
+    write_rows(rows[1:], tmp_path / "a.jsonl")
+    assert load_corpus(tmp_path / "a.jsonl").fingerprint() != first.fingerprint()
 
 
 def test_an_unreachable_hub_names_the_remedies(monkeypatch):

@@ -12,7 +12,7 @@ from typing import Annotated
 from typer import Option
 
 from .options import DocumentColumn, Encoding, File, Out, Sets, SkipRows, SummaryColumn, gather
-from ..data.export import check_output, write_rows
+from ..data.export import _print, check_output, write_rows
 
 # %% ../../nbs/lib/cli/evaluate.ipynb #c366ffcd
 _METRICS = (
@@ -47,4 +47,4 @@ def evaluate(
     elif json or out:
         write_rows([{"rows": len(result.rows), **result, **variants}], out)
     else:
-        print(result)
+        _print(f"{result}\n")

@@ -9,7 +9,7 @@ __all__ = ['app', 'main']
 import io
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -37,6 +37,14 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
         raise typer.Exit
 
 
+def _about_settings(error: Any) -> str:
+    "Only the common settings are flags, so a flag that is unknown may well be a setting."
+    flag, context = getattr(error, "option_name", ""), getattr(error, "ctx", None)
+    if not (flag.startswith("--") and context and any("--set" in own.opts for own in context.command.params)):
+        return ""
+    return f"\nA setting that has no flag is given as --set {flag[2:].replace('-', '_')}=VALUE."
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run the command line, and return its exit status."
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -46,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (SelfsumError, OSError) as error:
         message, status = str(error), 1
     except typer.TyperException as error:
-        message, status = error.format_message(), 2
+        message, status = error.format_message() + _about_settings(error), 2
     if message:  # empty when the help has been shown instead
         print("selfsum:", *message.split("\n"), file=sys.stderr)
     return status

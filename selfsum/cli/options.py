@@ -18,7 +18,9 @@ from ..settings import given
 File = Annotated[
     str,
     Argument(
-        metavar="FILE", help="JSON Lines, JSON, CSV, TSV, Parquet, xlsx, .txt or a folder of .txt files; - is stdin."
+        metavar="FILE",
+        help="JSON Lines, JSON, CSV, TSV, Parquet or xlsx; a .txt, .md, .pdf or .docx file, or a folder of them; "
+        "- is stdin.",
     ),
 ]
 Out = Annotated[str | None, Option(help="Write to this .jsonl, .json, .csv or .tsv file instead of stdout.")]

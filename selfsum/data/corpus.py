@@ -88,6 +88,9 @@ def load_corpus(dataset: str, settings: SourceSettings | None = None) -> Corpus:
     )
 
 # %% ../../nbs/01_data.ipynb #dfbf0b9f
+_MEASURED = 200
+
+
 def report_cut(
     documents: Sequence[str],
     cuts: Callable[[str], bool],
@@ -96,9 +99,10 @@ def report_cut(
     remedy: str = "",  # said if any document is cut
 ) -> float:
     "Say and return the share of `documents` whose end `reader` does not see."
+    first, documents = "the first " * (len(documents) > _MEASURED), documents[:_MEASURED]
     cut = list(filter(cuts, documents))
     share = len(cut) / len(documents)
-    notice = f"The {reader}'s length limit cuts {len(cut):,} of {len(documents):,} documents ({share:.1%})."
+    notice = f"The {reader}'s length limit cuts {len(cut):,} of {first}{len(documents):,} documents ({share:.1%})."
     if cut and read:
         lost = sum(len(text) - max((end for _, end in read(text).spans), default=0) for text in cut)
         notice += f" It reads {1 - lost / sum(map(len, documents)):.0%} of all the text."

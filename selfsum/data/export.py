@@ -7,23 +7,35 @@ __all__ = ['OUTPUT_SUFFIXES', 'replacing', 'write_text', 'json_lines', 'check_ou
 
 # %% ../../nbs/lib/data/export.ipynb #ba404c53
 import csv
+import io
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
-from .files import Row
-from ..errors import SelfsumError
+from ._cells import to_cell
+from .files import FileSettings, Row, roles_by_name
+from ..errors import SelfsumError, _expect_lists
 
-# %% ../../nbs/lib/data/export.ipynb #c9066419
+# %% ../../nbs/lib/data/export.ipynb #98f408d0
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    "A temporary path that takes the place of `path` if the block succeeds."
-    partial = path.with_name(path.name + ".partial")
+def _writing(path: Path | str) -> Iterator[None]:
     try:
+        yield
+    except BrokenPipeError:  # the reader of a pipe has seen enough
+        raise
+    except OSError as error:
+        raise SelfsumError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def _replacing(path: Path, suffix: str) -> Iterator[Path]:
+    partial = path.with_name(path.name + suffix)
+    with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
@@ -32,8 +44,11 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise SelfsumError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def replacing(path: Path) -> AbstractContextManager[Path]:
+    "A temporary path that takes the place of `path` if the block succeeds."
+    return _replacing(path.expanduser(), ".partial")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -44,41 +59,78 @@ def write_text(path: Path, text: str) -> None:
 def json_lines(rows: Sequence[Row]) -> str:
     return "".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
 
-# %% ../../nbs/lib/data/export.ipynb #c9fbfb14
+# %% ../../nbs/lib/data/export.ipynb #8f2112a0
 OUTPUT_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, list) and len(value) <= 1:
-        value = value[0] if value else ""
-    if isinstance(value, list | dict):
-        value = json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return value if value[0] in "+-" and value[1:].replace(".", "", 1).isdecimal() else "'" + value
-    return value
+def _file_behind(path: str | Path | None, stream: Any) -> os.stat_result | None:
+    with suppress(OSError, ValueError):
+        found = os.fstat(stream.fileno()) if path in (None, "-") else Path(str(path)).expanduser().stat()
+        return found if found.st_size else None  # a terminal, a pipe and an empty file have nothing to lose
+    return None
+
+
+def _check_output(path: str | Path | None, source: str | None, suffixes: Sequence[str]) -> None:
+    read, written = source and _file_behind(source, sys.stdin), _file_behind(path, sys.stdout)
+    if read and written and os.path.samestat(read, written):
+        name = "the input" if source == "-" else source
+        raise SelfsumError(f"The output would replace the summaries or documents in {name}. Choose another file.")
+    if path in (None, "-"):
+        return
+    if (file := Path(str(path)).expanduser()).suffix.lower() not in suffixes:
+        raise SelfsumError(f"Cannot write {path}: its name must end in one of {', '.join(suffixes)}.")
+    if file.is_dir():
+        raise SelfsumError(f"Cannot write {path}: it is a folder.")
+    with _writing(path):
+        TemporaryFile(dir=next(folder for folder in file.absolute().parents if folder.exists())).close()
 
 
 def check_output(path: str | Path | None, source: str | None = None) -> None:
-    "Refuse a kind of file that `write_rows` cannot write, or the `source` itself. Call this before the slow work."
-    if path and source and path != "-" and Path(path).resolve() == Path(source).resolve():
-        raise SelfsumError(f"--out would replace the summaries or documents in {source}. Choose another file.")
-    if path not in (None, "-") and Path(str(path)).suffix.lower() not in OUTPUT_SUFFIXES:
-        raise SelfsumError(f"Cannot write {path}: its name must end in one of {', '.join(OUTPUT_SUFFIXES)}.")
+    "Refuse a file that `write_rows` cannot write, or the `source` itself. Call this before the slow work."
+    _check_output(path, source, OUTPUT_SUFFIXES)
+
+# %% ../../nbs/lib/data/export.ipynb #450a090e
+def _print(text: str) -> None:
+    with _writing("the output"):
+        if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):  # unbuffered: it would ignore a short write
+            with open(sys.stdout.fileno(), "wb", closefd=False) as buffered:
+                buffered.write(text.encode())
+        else:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+
+
+def _write(rows: Callable[[], Iterable[Row]], path: Path, suffix: str) -> None:
+    "Write one row at a time. A table takes two passes over `rows`, the first for its columns."
+    table = suffix in (".csv", ".tsv")
+    # Without the byte-order mark Excel misreads accents.
+    with path.open("w", encoding="utf-8-sig" if table else "utf-8", newline="") as file:
+        if suffix == ".jsonl":
+            file.writelines(json_lines([row]) for row in rows())
+        elif suffix == ".json":
+            file.write("[")
+            for i, row in enumerate(rows()):
+                file.write("," * bool(i) + json.dumps([row], ensure_ascii=False, default=str, indent=1)[1:-2])
+            file.write("\n]\n")
+        else:
+            roles, names = roles_by_name(FileSettings()), dict.fromkeys(name for row in rows() for name in row)
+            has_role = {name: roles.get(str(name).lower(), "id") != "id" for name in names}
+            separator = "\t" if suffix == ".tsv" else ","
+            csv.writer(file, delimiter=separator).writerow(to_cell(name, False) for name in names)
+            for row in rows():
+                cells = [to_cell(row.get(name), own) for name, own in has_role.items()]
+                spaced = any(str(cell).startswith(" ") for cell in cells)  # a reader drops such a space unless quoted
+                writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_ALL if spaced else csv.QUOTE_MINIMAL)
+                writer.writerow(cells)
 
 
 def write_rows(rows: Sequence[Row], path: str | Path | None = None) -> None:
     "Write `rows` in the format that the suffix of `path` names; with no path, as JSON Lines on stdout."
+    _expect_lists(rows=rows)
     check_output(path)
     if path is None or path == "-":
-        sys.stdout.write(json_lines(rows))
-        sys.stdout.flush()
-    elif (suffix := Path(path).suffix.lower()) == ".jsonl":
-        write_text(Path(path), json_lines(rows))
-    elif suffix == ".json":
-        write_text(Path(path), json.dumps(list(rows), ensure_ascii=False, default=str, indent=1) + "\n")
+        _print(json_lines(rows))
     else:
-        columns = list(dict.fromkeys(name for row in rows for name in row))
-        # Without the byte-order mark Excel misreads accents.
-        with replacing(Path(path)) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
-            table: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
-            csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",").writerows(map(_cell, row) for row in table)
+        rows = list(rows)
+        with replacing(Path(path)) as partial:
+            _write(lambda: rows, partial, Path(path).suffix.lower())

@@ -8,14 +8,15 @@ __all__ = ['HUB_CORPORA', 'SourceSettings', 'short_name', 'open_splits']
 # %% ../../nbs/lib/data/sources.ipynb #af896bd3
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from .columns import references_of, standardize
-from .files import SUFFIXES, FileSettings, Row, read_rows
+from ._reading import Reader
+from ._stored import corpus_columns, corpus_features, stored_split
+from .columns import standardize
+from .files import SUFFIXES, FileSettings, documents_in
 from ..errors import SelfsumError, first_line, say
 
 # %% ../../nbs/lib/data/sources.ipynb #46500876
@@ -41,49 +42,34 @@ def short_name(dataset: str) -> str:
     return known.get(dataset) or re.sub(r"[^\w.-]+", "-", Path(os.path.abspath(dataset)).stem)
 
 # %% ../../nbs/lib/data/sources.ipynb #1845faec
-def _columns(rows: Sequence[Row], settings: FileSettings, first: int = 1) -> dict[str, list[Any]]:
-    standard = standardize(rows, settings, first=first)
-    return {
-        "id": [str(row["id"]) for row in standard],
-        "document": [row["document"] for row in standard],
-        "references": [references_of(row) for row in standard],
-    }
-
-
-def _features() -> Any:
-    from datasets import Features, List, Value
-
-    return Features(id=Value("string"), document=Value("string"), references=List(Value("string")))
-
-
 def _from_disk(path: Path, settings: FileSettings) -> dict[str, Any]:
-    from datasets import Dataset
-
     splits: dict[str, Path] = {}
     for file in sorted(path.iterdir()) if path.is_dir() else []:
         if (split := _SPLIT_NAMES.get(file.stem.lower())) and (file.is_dir() or file.suffix.lower() in SUFFIXES):
             if splits.setdefault(split, file) != file:
                 raise SelfsumError(f"Both {splits[split]} and {file} could be the {split} split. Keep one.")
     if "train" not in splits:
-        if path.is_dir() and not any(file.suffix.lower() == ".txt" for file in path.iterdir()):
-            raise SelfsumError(f"The folder {path} holds neither a train file nor .txt files.")
+        if path.is_dir() and not documents_in(path, settings):
+            raise SelfsumError(f"The folder {path} holds neither a train file nor {settings.folder_suffixes} files.")
         splits = {"train": path}
-    return {
-        split: Dataset.from_dict(_columns(read_rows(file, settings), settings), features=_features())
-        for split, file in splits.items()
-    }
+    return {split: stored_split(row for _, row in Reader(file, settings)) for split, file in splits.items()}
 
 # %% ../../nbs/lib/data/sources.ipynb #6f2f4f6c
 def _from_hub(name: str, settings: SourceSettings) -> dict[str, Any]:
     import datasets
     from huggingface_hub import HfApi, constants
 
-    hub_id, config = HUB_CORPORA.get(name, (name, None))
+    hub_id, config = HUB_CORPORA.get(name, (name, dict(HUB_CORPORA.values()).get(name)))
     try:
         if not constants.HF_HUB_OFFLINE:
             HfApi().dataset_info(hub_id, timeout=8)
         loaded = datasets.load_dataset(hub_id, settings.dataset_config or config)
     except Exception as error:  # the Hub's client, its HTTP library and `datasets` share no base class
+        if isinstance(error, ValueError) and (
+            choices := re.search(r"(?:available configs|Available): \[(.*?)\]", str(error))
+        ):
+            remedy = f"Choose one with --set dataset_config=NAME: {choices[1]}"
+            raise SelfsumError(f"The data set {hub_id} needs one of its configurations. {remedy}.") from None
         raise SelfsumError(
             f"The data set {name!r} is not on disk, and the Hub did not give {hub_id} ({first_line(error)[:150]}). "
             f"Connect to the Hub; or set SELFSUM_DATA_DIR to a folder that holds {name}/train.jsonl; or give the path "
@@ -92,12 +78,12 @@ def _from_hub(name: str, settings: SourceSettings) -> dict[str, Any]:
 
     def convert(batch: dict[str, list[Any]], indices: list[int]) -> dict[str, list[Any]]:
         rows = [dict(zip(batch, cells, strict=True)) for cells in zip(*batch.values(), strict=True)]
-        return _columns(rows, settings, first=indices[0] + 1)
+        return corpus_columns(standardize(rows, settings, first=indices[0] + 1))
 
     splits = {_SPLIT_NAMES[split]: rows for split, rows in loaded.items() if split in _SPLIT_NAMES}
     if "train" not in splits:
         raise SelfsumError(f"{hub_id} has no train split, only {', '.join(loaded)}.")
-    options = {"batched": True, "with_indices": True, "features": _features()}
+    options = {"batched": True, "with_indices": True, "features": corpus_features()}
     return {split: rows.map(convert, remove_columns=rows.column_names, **options) for split, rows in splits.items()}
 
 

@@ -6,11 +6,13 @@
 __all__ = ['score']
 
 # %% ../../nbs/lib/metrics/meteor.ipynb #04d8cff2
+import math
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
-from heapq import nsmallest
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from heapq import merge
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
@@ -29,39 +31,57 @@ def _tokens(text: str) -> list[str]:
     text = regex.sub(r"\b(?:\p{L}\.){2,}", lambda acronym: acronym[0].replace(".", ""), text)
     return list(_TOKEN.findall(regex.sub(r"(?<=\w)-(?=\w)", " ", text)))
 
-# %% ../../nbs/lib/metrics/meteor.ipynb #2108b56b
+# %% ../../nbs/lib/metrics/meteor.ipynb #62654dd3
 class _Alignment(NamedTuple):  # the fields are in order of importance, so the least tuple is the best
     unmatched: int = 0
     inexact: int = 0
     chunks: int = 0
     distance: int = 0
     used: int = 0  # one bit for each reference word
-    pairs: tuple[tuple[int, int], ...] = ()
+    order: tuple[int, float] = (0, 0)  # breaks ties as comparing all the pairs would
+    trail: tuple[Any, ...] = ()  # the latest pair, and the trail before it
+
+    @property
+    def pairs(self) -> tuple[tuple[int, int], ...]:
+        found, trail = [], self.trail
+        while trail:
+            pair, trail = trail
+            found.append(pair)
+        return tuple(reversed(found))
+
+
+def _nearest(free: int, i: int) -> Iterator[int]:
+    "The bits that are set in `free`, the nearest to `i` first."
+    while free:
+        later = free >> i
+        below, above = (free ^ later << i).bit_length() - 1, i + (later & -later).bit_length() - 1
+        yield (j := below if below >= 0 and (not later or i - below <= above - i) else above)
+        free ^= 1 << j
+
+
+def _grown(old: _Alignment, rank: int, i: int, matches: tuple[int, int]) -> Iterator[_Alignment]:
+    "The ways to go on from `old`, best first. `matches` has the bits of the words that match exactly, and by stem."
+    unmatched, inexact, chunks, distance, used, _, trail = old
+    adjacent = 2 << trail[0][1] if trail and trail[0][0] == i - 1 else 0
+    for by_stem, places in enumerate(matches):
+        free = places & ~used
+        for new_chunk, some in enumerate((free & adjacent, free & ~adjacent) if free else ()):
+            for j in _nearest(some, i):
+                costs = unmatched, inexact + by_stem, chunks + new_chunk, distance + abs(i - j)
+                yield _Alignment(*costs, used | 1 << j, (rank, j), ((i, j), trail))
+    yield _Alignment(unmatched + 1, inexact, chunks, distance, used, (rank, math.inf), trail)
 
 
 def _align(summary: list[str], reference: list[str], beam_size: int = 40) -> _Alignment:
-    stem, places = stemmer("snowball"), defaultdict(list)
+    stem, exact, stemmed = stemmer("snowball"), defaultdict[str, int](int), defaultdict[str, int](int)
     for j, token in enumerate(reference):
-        places[stem(token)].append(j)
+        exact[token] |= 1 << j
+        stemmed[stem(token)] |= 1 << j
     beam = [_Alignment()]
     for i, token in enumerate(summary):
-        if not (candidates := places[stem(token)]):
-            continue
-        grown = [old._replace(unmatched=old.unmatched + 1) for old in beam]
-        grown += [
-            _Alignment(
-                old.unmatched,
-                old.inexact + (token != reference[j]),
-                old.chunks + (old.pairs[-1:] != ((i - 1, j - 1),)),
-                old.distance + abs(i - j),
-                old.used | 1 << j,
-                (*old.pairs, (i, j)),
-            )
-            for old in beam
-            for j in candidates
-            if not old.used >> j & 1
-        ]
-        beam = nsmallest(beam_size, grown)
+        if places := stemmed[stem(token)]:
+            ranked, matches = sorted(beam, key=lambda old: old.order), (exact[token], places ^ exact[token])
+            beam = list(islice(merge(*(_grown(old, rank, i, matches) for rank, old in enumerate(ranked))), beam_size))
     return beam[0]
 
 # %% ../../nbs/lib/metrics/meteor.ipynb #ee546b34
@@ -71,12 +91,12 @@ def _weight(token: str) -> float:
 
 def _counts(summary: list[str], reference: list[str]) -> Array:
     alignment = _align(summary, reference)
-    earned = np.zeros(2)
-    for i, j in alignment.pairs:
+    earned, pairs = np.zeros(2), alignment.pairs
+    for i, j in pairs:
         earned += np.array([_weight(summary[i]), _weight(reference[j])]) * (1 if summary[i] == reference[j] else 0.6)
-    perfect = alignment.chunks == 1 and len(alignment.pairs) == len(summary) == len(reference)
+    perfect = alignment.chunks == 1 and len(pairs) == len(summary) == len(reference)
     sizes = sum(map(_weight, summary)), sum(map(_weight, reference))
-    return np.array([*earned, *sizes, 0 if perfect else alignment.chunks, len(alignment.pairs)])
+    return np.array([*earned, *sizes, 0 if perfect else alignment.chunks, len(pairs)])
 
 
 def _formula(counts: Array) -> float:

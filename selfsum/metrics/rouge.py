@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import unknown
+from ..errors import _expect_lists, unknown
 from .base import DEFAULTS, MetricSettings, Scores, f_score
 from .tokens import split_sentences, stemmer, words
 from ..text import ngrams
@@ -29,7 +29,7 @@ def _read(text: str) -> _Text:
     stem = stemmer("porter")
     lines = text.strip().splitlines()
     lines = lines if len(lines) > 1 else split_sentences(text)
-    sentences = [[stem(word) if len(word) > 3 else word for word in words(line)] for line in lines]
+    sentences = [[stem(word) if len(word) > 3 else word for word in own] for own in map(words, lines) if own]
     return _Text(sentences, [token for sentence in sentences for token in sentence])
 
 
@@ -157,6 +157,7 @@ def rouge(
     variants: Sequence[str] = ("rouge1", "rouge2", "rougeL", "rougeLsum"),  # any of `VARIANTS`
 ) -> dict[str, list[float]]:
     "Each variant's F score for each summary, from 0 to 1."
+    _expect_lists(summaries=summaries, references=references, variants=variants)
     for variant in variants:
         if variant not in VARIANTS:
             raise unknown("ROUGE variant", variant, VARIANTS)

@@ -6,6 +6,7 @@
 __all__ = ['tokenizer', 'score']
 
 # %% ../../nbs/lib/metrics/stats.ipynb #ed65292b
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -15,6 +16,9 @@ from .base import DEFAULTS, MetricSettings, Scores
 from ..text import fragments, ngrams
 
 # %% ../../nbs/lib/metrics/stats.ipynb #88806178
+_MARKS = re.compile(r"(?:[^\w\s]|_){50}(?=\S)")
+
+
 @cache
 def tokenizer(kind: str = "spacy") -> Callable[[str], list[str]]:
     if kind == "whitespace":
@@ -22,7 +26,7 @@ def tokenizer(kind: str = "spacy") -> Callable[[str], list[str]]:
     import spacy
 
     split = spacy.blank("en").tokenizer
-    return lambda text: [token.lower_ for token in split(text.strip().replace("\n", " "))]
+    return lambda text: [token.lower_ for token in split(_MARKS.sub(r"\g<0> ", text.strip().replace("\n", " ")))]
 
 # %% ../../nbs/lib/metrics/stats.ipynb #b95bf89c
 def _share(part: float, whole: float) -> float:
