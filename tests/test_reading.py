@@ -21,10 +21,13 @@ from selfsum import SelfsumError
 from selfsum.cli.main import main
 from selfsum.data import _objects, _tables
 from selfsum.data._reading import Reader, column
+from selfsum.data.corpus import load_corpus
 from selfsum.data.export import check_output, write_rows
 from selfsum.data.files import FileSettings, read_rows
 from selfsum.metrics.meteor import _align
+from selfsum.metrics.rouge import rouge
 from selfsum.metrics.tokens import stemmer
+from selfsum.models.kinds import load_summarizer
 from selfsum.runs.folder import read_settings
 
 REFERENCES = ["It's shut, for now.", 'They say "no".\nFog fell.']
@@ -195,3 +198,26 @@ def test_meteor_aligns_as_the_plain_search_does():
     for _ in range(300):
         texts = [rng.choices(["a", "b", "c", "boat", "boats"], k=rng.randrange(14)) for _ in range(2)]
         assert _align(*texts, size := rng.choice([1, 3, 40])).pairs == plain_alignment(*texts, size)
+
+
+def test_a_text_is_never_taken_for_a_list_of_characters(t5):
+    reward = selfsum.PredictorReward(t5)
+    assert reward("Pump failed.", "Pump broken.") == reward(pd.Series(["Pump failed."]), ["Pump broken."])
+    for call in (
+        lambda: reward(["a", "b"], "cd"),
+        lambda: reward.explain(["a", "b"], ["c", "d"]),
+        lambda: selfsum.PredictorReward(t5, idf="Pump failed."),
+        lambda: load_summarizer(t5)("Pump failed."),
+        lambda: rouge("ab", "ab"),
+        lambda: write_rows({"id": 1}),
+    ):
+        with pytest.raises(SelfsumError):
+            call()
+
+
+def test_a_table_trains_as_its_file_does_and_resumes(rows, tiny, tmp_path):
+    write_rows(rows, tmp_path / "a.csv")
+    quick = tiny | {"updates": 1, "test_documents": 0, "validation_documents": 1}
+    run = selfsum.train(pd.DataFrame(rows), **quick)
+    assert run.config["data_fingerprint"] == load_corpus(tmp_path / "a.csv").fingerprint()
+    assert selfsum.train(datasets.DatasetDict(train=datasets.Dataset.from_list(rows)), **quick).folder == run.folder

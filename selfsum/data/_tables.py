@@ -42,8 +42,8 @@ def _header_place(rows: Sequence[Sequence[str]], roles: Roles) -> int:
 
 
 def _under_header(numbered: Iterable[tuple[int, list[str]]], path: Path, roles: Roles) -> Iterator[dict[str, Any]]:
-    "Name the cells of a table by its first row. Blank rows are not rows."
-    filled = ((number, cells) for number, cells in numbered if any(cell.strip() for cell in cells))
+    "Name the cells of a table by its first row. Blank rows are not rows, nor is the end of a Markdown fence."
+    filled = ((number, cells) for number, cells in numbered if "".join(cells).strip() not in ("", "```"))
     header = [str(from_cell(name.strip(), False)) for name in next(filled, (0, []))[1]]
     if len(set(named := [name for name in header if name])) < len(named):
         raise SelfsumError(f"{path} has more than one column named {max(named, key=named.count)!r}.")

@@ -17,7 +17,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from .._released import SummarizerOfRelease
-from ..errors import progress
+from ..errors import _expect_lists, progress
 from ._following import Followed, in_pieces
 from ._length import endings, token_limits
 from .card import own_settings, save_model
@@ -82,7 +82,7 @@ class Summarizer(SummarizerOfRelease):
     ) -> None:
         asked = SummarizerSettings.of(settings)  # refuse a bad setting before the slow part
         stored = {"prompt": ""} if loaded else own_settings(name, asked.words)
-        self.model, self.tokenizer = loaded or (load_writer(name), load_tokenizer(name))
+        self.model, self.tokenizer = loaded or (self._load(name), load_tokenizer(name))
         if asked.words and asked.words != stored.get("words"):
             settings |= token_limits(asked.words, {name: getattr(asked, name) for name in settings})
         chosen = _checkpoint_settings(self.model) | stored | settings
@@ -93,6 +93,9 @@ class Summarizer(SummarizerOfRelease):
         self.invisible = [token for token in self.tokenizer.all_special_ids if token != self.end and token < size]
         self.settings = SummarizerSettings.of(chosen)
         self.configure()
+
+    def _load(self, name: str | Path) -> Any:
+        return load_writer(name)
 
     def _special_tokens(self) -> tuple[list[int], int]:
         "What is fed before a summary's first token, and the token that ends it."
@@ -187,6 +190,15 @@ class Summarizer(SummarizerOfRelease):
         rows = output[:, len(self.prefix) :].tolist()
         return [row[: row.index(self.end) + 1] if self.end in row else row for row in rows]
 
+    def _sample(
+        self, documents: Sequence[str], count: int, rngs: Sequence[torch.Generator], sampler: Any
+    ) -> list[list[int]]:
+        "`count` drafts of each document, as a `Sampler` draws them by that document's own random numbers."
+        luck = torch.cat([torch.rand(count, self.settings.max_new_tokens, generator=rng) for rng in rngs])
+        with torch.no_grad(), self.settings.autocast():
+            read = self.decoder(*self.inputs(documents))
+        return list(sampler.draw(read, len(documents), count, "sample", luck)[0])
+
     def _fitted(self, document: str, ids: list[int], words: int) -> list[int]:
         "`ids` brought to whole sentences of about `words` words."
         ended, least = ids[-1] == self.end, self.settings.min_new_tokens
@@ -203,6 +215,7 @@ class Summarizer(SummarizerOfRelease):
 
     def __call__(self, documents: Sequence[str], batch_size: int = 16) -> list[str]:
         "A summary for each document, in order. A blank document gets an empty one."
+        _expect_lists(documents=documents)
         summaries = [""] * len(documents)
         order = sorted((i for i, text in enumerate(documents) if text.strip()), key=lambda i: -len(documents[i]))
         with memory_advice("batch_size", "max_document_tokens"):

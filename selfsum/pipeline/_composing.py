@@ -139,13 +139,8 @@ class Composer:
         size = max(_ROWS // (count if rngs else limits.num_beams), 1)
         try:
             for place in (slice(i, i + size) for i in range(0, len(texts), size)):
-                if not rngs:
-                    drafts += writer._search(texts[place])
-                    continue
-                luck = torch.cat([torch.rand(count, limits.max_new_tokens, generator=rng) for rng in rngs[place]])
-                with torch.no_grad(), asked.autocast():
-                    read = writer.decoder(*writer.inputs(texts[place]))
-                drafts += sampler.draw(read, len(texts[place]), count, "sample", luck)[0]
+                some = texts[place]
+                drafts += writer._sample(some, count, rngs[place], sampler) if rngs else writer._search(some)
         finally:
             writer.configure(**asked.part(type(asked)))
         found: list[list[str]] = [[] for _ in texts]

@@ -11,6 +11,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ..data._reading import Source
+from ..data._stored import Rows, on_disk
 from ..data.corpus import Corpus, head, labelled, load_corpus
 from ..data.export import write_text
 from ..data.files import Row
@@ -41,7 +43,7 @@ def _own_summaries(rows: list[Row], config: FinetuneConfig, run: Run) -> list[Ro
     return [row | {"references": [known[row["document"]]] if known[row["document"]] else []} for row in rows]
 
 
-def _pairs(corpus: Corpus, config: FinetuneConfig, run: Run) -> tuple[list[Row], list[Row]]:
+def _pairs(corpus: Corpus, config: FinetuneConfig, run: Run) -> tuple[Rows, list[Row]]:
     "The training and validation rows, each with a summary."
     train, validation = corpus.part(config.train_part), corpus.validation
     if config.summaries_from:  # for no more rows than training can reach
@@ -53,7 +55,7 @@ def _pairs(corpus: Corpus, config: FinetuneConfig, run: Run) -> tuple[list[Row],
         train, validation = (type(corpus.train).from_list(own) for own in (rows[: len(train)], rows[len(train) :]))
     remedy = "set summaries_from" if config.role == "predictor" else "use `selfsum train`, which needs none"
     train, validation = labelled(train, "train", remedy), labelled(validation, "validation", remedy)
-    return list(train), head(validation, config.validation_documents)
+    return Rows(train), head(validation, config.validation_documents)
 
 
 def _finetune(config: FinetuneConfig, corpus: Corpus, run: Run) -> None:
@@ -64,7 +66,7 @@ def _finetune(config: FinetuneConfig, corpus: Corpus, run: Run) -> None:
 
 # %% ../../nbs/lib/pipeline/finetune.ipynb #d8c299be
 def finetune(
-    dataset: str | Path | None = None,  # xsum, cnndm, sample, a Hub id, a file or a folder
+    dataset: str | Source | None = None,  # xsum, cnndm, sample, a Hub id, a file or a folder; or a table or list
     role: str | None = None,  # summarizer (document to summary) or predictor (summary to document)
     *,
     out: str | Path | None = None,  # the run folder; by default runs/<dataset>-<preset>/<role>
@@ -72,7 +74,7 @@ def finetune(
     **settings: Any,  # any field of `FinetuneConfig`, such as preset, model, updates or train_part
 ) -> Run:
     "Train on pairs of document and summary. The same call again resumes the run."
-    settings = given(dataset=dataset, role=role, out=out, config=config) | settings
+    settings = given(dataset=on_disk(dataset, settings), role=role, out=out, config=config) | settings
     plan, run, reason = plan_finetuning(settings)
     announce(plan, run, reason)
     if processes() > 1:

@@ -14,6 +14,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ..data._reading import Source
+from ..data._stored import on_disk
 from ..data.corpus import Corpus, head, labelled, load_corpus, report_cut
 from ..data.files import Row
 from ..data.sources import SourceSettings
@@ -153,14 +155,14 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, own: Mapping[str, Rewa
 
 # %% ../../nbs/lib/pipeline/train.ipynb #39fd66af
 def train(
-    dataset: str | Path | None = None,  # xsum, cnndm, sample, a Hub id, a file or a folder
+    dataset: str | Source | None = None,  # xsum, cnndm, sample, a Hub id, a file or a folder; or a table or list
     *,
     out: str | Path | None = None,  # the run folder; by default runs/<dataset>-<preset>/rl
     config: str | Path | None = None,  # a JSON file of settings, such as a run's config.json
     **settings: Any,  # any field of `TrainConfig`, such as preset, model, reward, updates or seed
 ) -> Run:
     "Improve a summarizer from documents alone. The same call again resumes the run."
-    settings = given(dataset=dataset, out=out, config=config) | settings
+    settings = given(dataset=on_disk(dataset, settings), out=out, config=config) | settings
     own = own_rewards(plan_training(settings)[0], settings.get("reward"))
     plan, run, reason = from_first(plan_training(settings, own))  # only the first process may see the run folder
     announce(plan, run, reason)

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from ..data.export import write_text
+from ..errors import _expect_lists
 from ..models.tokens import word_indices
 from ..runs._damage import read_json
 from ..text import split_words
@@ -32,6 +33,7 @@ class IDF:
     def fit(cls, documents: Iterable[str]) -> Self:
         from sklearn.feature_extraction.text import TfidfVectorizer
 
+        _expect_lists(documents=documents)
         try:
             fitted = TfidfVectorizer(token_pattern=r"\b[a-zA-Z]+\b", min_df=3).fit(documents)
         except ValueError:  # no word occurs in three documents, so all are equally rare

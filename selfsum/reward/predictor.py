@@ -19,7 +19,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import SelfsumError
+from ..data._reading import pairs as _pairs
+from ..data.files import FileSettings
+from ..errors import SelfsumError, _expect_lists
 from ..models._fingerprint import weights_fingerprint
 from ..models.loading import DEFAULT_MODEL, Precision, memory_advice
 from ..models.predictor import Pair, Predictor, PredictorSettings
@@ -36,6 +38,7 @@ from ..text import split_units, split_words
 # %% ../../nbs/04_reward.ipynb #2ac8df18
 def summary_scores(predictor: Predictor, documents: Sequence[str], summaries: Sequence[str]) -> list[float]:
     "For each summary, the mean loss per document token that it saves against an empty one."
+    _expect_lists(documents=documents, summaries=summaries)
     cases = list(zip(documents, summaries, strict=True))
     distinct = list(dict.fromkeys([*cases, *((document, "") for document in documents)]))
     targets = {document: predictor.target(document).body for document in set(documents)}
@@ -155,6 +158,7 @@ class PredictorReward:
 
     def __call__(self, documents: Sequence[str], summaries: Sequence[str]) -> list[Rewards]:
         "What each token of each summary earns."
+        documents, summaries = _pairs(documents, summaries, FileSettings())
         predictor, settings, weights = self.predictor, self.settings, [self.weights(text) for text in documents]
         with memory_advice("batch_tokens", "max_document_tokens"):
             if settings.estimator == "gradient":
@@ -183,6 +187,7 @@ class PredictorReward:
 
     def explain_all(self, documents: Sequence[str], summaries: Sequence[str]) -> list[Explanation]:
         "`explain` for a batch."
+        documents, summaries = _pairs(documents, summaries, FileSettings())
         earned = zip(
             summaries, summary_scores(self.predictor, documents, summaries), self(documents, summaries), strict=True
         )
@@ -190,7 +195,9 @@ class PredictorReward:
 
     def explain(self, document: str, summary: str) -> Explanation:
         "The summary's score and the reward of each word, shown in colour in Jupyter."
-        return self.explain_all([document], [summary])[0]
+        if len(explained := self.explain_all(document, summary)) != 1:
+            raise SelfsumError("explain takes one document and one summary. For several, call explain_all.")
+        return explained[0]
 
 # %% ../../nbs/04_reward.ipynb #3a6007b7
 @dataclass(frozen=True, kw_only=True)
