@@ -9,12 +9,13 @@ if TYPE_CHECKING:
     from .checking.apply import check
     from .errors import SelfsumError
     from .metrics.evaluation import evaluate
+    from .pipeline._exporting import export
     from .pipeline.apply import summarize
     from .pipeline.finetune import finetune
     from .pipeline.train import train
     from .reward.predictor import PredictorReward
 
-__all__ = ["PredictorReward", "SelfsumError", "check", "evaluate", "finetune", "summarize", "train"]
+__all__ = ["PredictorReward", "SelfsumError", "check", "evaluate", "export", "finetune", "summarize", "train"]
 
 # Written by hand, unlike the other modules. Each name is imported on first use, because PyTorch takes seconds to load.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "SelfsumError": "errors",
     "check": "checking.apply",
     "evaluate": "metrics.evaluation",
+    "export": "pipeline._exporting",
     "finetune": "pipeline.finetune",
     "summarize": "pipeline.apply",
     "train": "pipeline.train",

@@ -9,7 +9,9 @@ __all__ = ['SelfsumError', 'first_line', 'unknown', 'speaks', 'say', 'progress']
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -68,7 +70,21 @@ def say(message: str) -> None:
         tqdm.write(message, file=_stderr())
 
 
+_BARS = ContextVar("bars", default=True)
+
+
+@contextmanager
+def _no_bars() -> Iterator[None]:
+    "For a step of a job that has a bar of its own."
+    token = _BARS.set(False)
+    try:
+        yield
+    finally:
+        _BARS.reset(token)
+
+
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> Any:
     "A `tqdm` bar with the time left. It stays hidden for jobs that end within a second."
-    defaults = {"file": _stderr(), "delay": 1, "mininterval": 1, "leave": None, "disable": not speaks()}
+    hidden = not (speaks() and _BARS.get())
+    defaults = {"file": _stderr(), "delay": 1, "mininterval": 1, "leave": None, "disable": hidden}
     return tqdm(items, description, **defaults | options)

@@ -6,9 +6,11 @@ import json
 import os
 import subprocess
 import sys
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
+import selfsum
 from selfsum.cli.main import main
 from selfsum.data.export import write_rows
 
@@ -122,11 +124,30 @@ def test_help_loads_nothing_heavy():
     assert "summarize" in printed and not {"torch", "transformers", "pandas", "datasets"} & set(printed)
 
 
-def test_the_installed_wheel_trains_outside_the_checkout(installed, tiny, tmp_path):
-    command = [sys.executable, installed / "bin" / "selfsum", "train", "--dataset", "sample", *flags(tiny)]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(installed)}, check=True)
+TRAIN_EXPORT_SERVE = """
+import sys, selfsum
+from selfsum.cli.main import main
+
+installed, checker, *arguments = sys.argv[1:]
+assert selfsum.__file__.startswith(installed) and main(["train", "--dataset", "sample", *arguments[:-2]]) == 0
+assert main(["export", "runs/sample-quick/rl", "--out", "fast", "--documents", "2", "--checker", checker]) == 0
+main(["serve", "fast", "--checker", checker, *arguments[-2:]])  # the port
+"""
+
+
+def test_the_installed_wheel_trains_exports_serves_and_checks(installed, start_app, tiny, random_checker, tmp_path):
+    app = start_app(installed, random_checker, *flags(tiny), code=TRAIN_EXPORT_SERVE)
     assert (tmp_path / "runs" / "sample-quick" / "rl" / "report.html").exists()
-    assert (installed / "selfsum" / "data" / "sample" / "train.jsonl").exists()
+
+    def post(path, **body):
+        request = Request(app.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"})
+        return json.load(build_opener(ProxyHandler({})).open(request))
+
+    summary = post("/summarize", document=ROWS[0]["Text"])["summary"]
+    assert summary == selfsum.summarize(ROWS[0]["Text"], tmp_path / "runs" / "sample-quick" / "rl")
+    assert post("/check", document=ROWS[0]["Text"], summary=ROWS[0]["Text"])["support"] == 1
+    script = [sys.executable, installed / "bin" / "selfsum", "--version"]
+    subprocess.run(script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(installed)}, check=True)
 
 
 def test_a_summarized_table_can_be_evaluated_and_the_input_is_safe(run, bart, tmp_path, capsys):

@@ -6,7 +6,6 @@
 __all__ = ['check']
 
 # %% ../../nbs/lib/checking/apply.ipynb #d37c88de
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import lru_cache
 from os import PathLike
@@ -14,47 +13,31 @@ from typing import Any, overload
 
 from .checker import DEFAULT_CHECKER, Checker, CheckerSettings
 from .verdicts import Check
-from ..data.columns import as_text
-from ..errors import SelfsumError, progress
+from ..data._reading import Source, pairs, take_reading
+from ..errors import progress
 
-# %% ../../nbs/lib/checking/apply.ipynb #6a2e637f
+# %% ../../nbs/lib/checking/apply.ipynb #26be5c98
 @lru_cache(1)
 def _loaded(settings: CheckerSettings) -> Checker:
     return Checker(**asdict(settings))
 
-
-def in_batches(documents: Sequence[str], summaries: Sequence[str], settings: CheckerSettings) -> Iterator[list[Check]]:
-    checker, size = _loaded(settings), 2 * settings.checker_batch_size
-    with progress(None, "Checking", total=len(documents), unit="summary") as bar:
-        for start in range(0, len(documents), size):
-            yield (checks := checker.check_all(documents[start : start + size], summaries[start : start + size]))
-            bar.update(len(checks))
-
-# %% ../../nbs/lib/checking/apply.ipynb #e5426d68
+# %% ../../nbs/lib/checking/apply.ipynb #12e8c35c
 @overload
-def check(document: str, summary: str, checker: str | PathLike[str] = ..., **settings: Any) -> Check: ...
+def check(document: str | Source, summary: str, checker: str | PathLike[str] = ..., **settings: Any) -> Check: ...
 @overload
 def check(
-    document: str | Iterable[str], summary: Iterable[str], checker: str | PathLike[str] = ..., **settings: Any
+    document: str | Source, summary: Source | None = ..., checker: str | PathLike[str] = ..., **settings: Any
 ) -> list[Check]: ...
 def check(
-    document: str | Iterable[str],  # the text itself; with several summaries, one for all or one for each
-    summary: str | Iterable[str],
+    document: str | Source,  # one text for all the summaries, or one for each; or a table or `Path` that holds both
+    summary: str | Source | None = None,
     checker: str | PathLike[str] = DEFAULT_CHECKER,  # a Hub id or a model folder
-    **settings: Any,  # any field of `CheckerSettings`
+    **settings: Any,  # any field of `CheckerSettings` and `FileSettings`
 ) -> Check | list[Check]:
     "Which sentences of a summary the document supports, and on what evidence. Several summaries give a list."
+    reading = take_reading(settings)
     chosen = CheckerSettings.of(settings | {"checker": checker})
-    summaries, documents = _texts(summary, "summary"), _texts(document, "document")
-    documents *= len(summaries) if isinstance(document, str) else 1
-    if len(documents) != len(summaries):
-        raise SelfsumError(f"There are {len(documents):,} documents for {len(summaries):,} summaries.")
-    checks = [own for batch in in_batches(documents, summaries, chosen) for own in batch]
+    (documents, summaries), checks, size = pairs(document, summary, reading), [], 2 * chosen.checker_batch_size
+    for start in progress(range(0, len(documents), size), "Checking", unit="batch"):
+        checks += _loaded(chosen).check_all(documents[start : start + size], summaries[start : start + size])
     return checks[0] if isinstance(summary, str) else checks
-
-
-def _texts(given: Any, role: str) -> list[str]:
-    if isinstance(given, bytes | dict) or not isinstance(given, Iterable):
-        raise SelfsumError(f"The {role} must be a text or a list of texts, not {type(given).__name__}.")
-    several = [given] if isinstance(given, str) else given
-    return [as_text(text, f"{role.capitalize()} {number}") for number, text in enumerate(several, 1)]

@@ -6,7 +6,7 @@
 __all__ = ['review_page']
 
 # %% ../../nbs/lib/checking/review.ipynb #f8581ef4
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -89,16 +89,21 @@ def review_page(checks: Sequence["Check"], ids: Sequence[Any]) -> Html:
         "<style>:root{color-scheme:light dark}body{max-width:68em;margin:auto;padding:1em}"
         "h2{margin:1.8em 0 0;font-size:1.2em}h2 small{font-weight:400}</style>"
         f'{_STYLE}<body class="selfsum-check"><h1>Review of summaries</h1>'
-        f"<p><b>{tally(checks)}</b> The worst come first.</p>"
+        f"<p><b>{tally(counted(checks))}</b> The worst come first.</p>"
         '<p>A <mark class="doubted">doubted</mark> name, number or date is one that the evidence lacks or contradicts. '
         "In the evidence, the words that the sentence shares are <mark>highlighted</mark>.</p>"
         f"{_caution(checks)}{''.join(sections)}</body></html>\n"
     )
 
-# %% ../../nbs/lib/checking/review.ipynb #0a5ce31a
-def tally(checks: Sequence["Check"]) -> str:
+# %% ../../nbs/lib/checking/review.ipynb #b52c3561
+def counted(checks: Sequence["Check"]) -> dict[str, int]:
     verdicts = [sentence.supported for check in checks for sentence in check.sentences]
+    flagged = sum(not check.supported for check in checks)
+    return {"sentences": len(verdicts), "failed": verdicts.count(False), "summaries": len(checks), "flagged": flagged}
+
+
+def tally(counts: Mapping[str, int]) -> str:
     return (
-        f"Not supported: {verdicts.count(False):,} of {len(verdicts):,} sentences. "
-        f"To review: {sum(not check.supported for check in checks):,} of {len(checks):,} summaries."
+        f"Not supported: {counts['failed']:,} of {counts['sentences']:,} sentences. "
+        f"To review: {counts['flagged']:,} of {counts['summaries']:,} summaries."
     )

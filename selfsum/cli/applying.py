@@ -6,9 +6,9 @@
 __all__ = ['summarize', 'score']
 
 # %% ../../nbs/lib/cli/applying.ipynb #a464a380
-import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -24,30 +24,26 @@ from selfsum.cli.options import (
     Words,
     gather,
 )
-from ..data.columns import USUAL_NAMES, references_of, standardize
-from ..data.export import check_output, write_rows
-from ..data.files import FileSettings, Row, read_rows
-from ..settings import convert
+from ..data._reading import take_reading
+from ..data.columns import USUAL_NAMES, references_of
+from ..data.export import check_output
+from ..data.files import Row
+from ..pipeline._streaming import Input, Job, stream
 
 # %% ../../nbs/lib/cli/applying.ipynb #b1425bd3
-def _read(settings: dict[str, Any], required: tuple[str, ...]) -> tuple[list[Row], list[Row]]:
-    "The input's rows as they are and in standard form. Takes the file and how to read it out of `settings`."
-    reading = FileSettings.of({name: settings.pop(name) for name in FileSettings.names() if name in settings})
-    raw = read_rows(settings.pop("file"), reading)
-    return raw, standardize(raw, reading, required)
-
-
-def _beside(original: Row, result: Row) -> Row:
-    "For a table: the input's own columns, then the summary. The input's own summary becomes the references."
-    old = next((name for usual in USUAL_NAMES["summary"] for name in original if name.lower() == usual), None)
-    old = None if old and original[old] == result["document"] and old.lower() != "summary" else old
-    new_name = "references" if "references" not in original else "input_summary"
-    added = {"summary": result["summary"]}
+def _beside(raw: Row, row: Row, result: Row, roles: Mapping[str, str]) -> Row:
+    table = {}
+    for name, cell in raw.items():
+        if name == roles.get("summary") and "references" not in roles:
+            name, cell = "references", references_of(row)
+        elif name.lower() == "summary" or (name.lower() in USUAL_NAMES["summary"] and name != roles["document"]):
+            while name in raw:
+                name = f"input_{name}"
+        table[name] = cell
+    table["summary"] = result["summary"]
     if "sentences" in result:
-        added["sentences" if "sentences" not in original else "verified_sentences"] = json.dumps(
-            result["sentences"], ensure_ascii=False
-        )
-    return {(new_name if name == old else name): cell for name, cell in original.items()} | added
+        table["verified_sentences" if "sentences" in raw else "sentences"] = result["sentences"]
+    return table
 
 
 def summarize(
@@ -78,20 +74,20 @@ def summarize(
     "Summarize each document of a file. Settings left out are the model's own."
     settings = gather(**locals())
     check_output(settings.pop("out", None), source=file)
-    raw, rows = _read(settings, required=("document",))
-    from selfsum.pipeline import apply
+    source = Input(settings.pop("file"), take_reading(settings), ["document"])
 
-    summaries = apply.summarize([row["document"] for row in rows], **settings)
-    verified = convert("verify", settings["verify"], bool)
-    results = [
-        {"id": row["id"], "document": row["document"], "summary": summary}
-        | ({"sentences": list(getattr(summary, "sentences", ()))} if verified else {})
-        | ({"references": references_of(row)} if "summary" in row or "references" in row else {})
-        for row, summary in zip(rows, summaries, strict=True)
-    ]
-    if out and Path(out).suffix.lower() in (".csv", ".tsv"):
-        results = [_beside(*pair) for pair in zip(raw, results, strict=True)]
-    write_rows(results, out)
+    def load() -> Job:
+        from selfsum.pipeline._jobs import Summarizing
+
+        return Summarizing(**settings)
+
+    def shape(raw: Row, row: Row, result: Row) -> list[Row]:
+        if out and Path(out).suffix.lower() in (".csv", ".tsv"):
+            return [_beside(raw, row, result, source.reader.roles)]
+        references = {"references": references_of(row)} if "summary" in row or "references" in row else {}
+        return [{"id": row["id"], "document": row["document"]} | result | references]
+
+    stream(source, load, out, shape)
 
 
 def score(
@@ -116,11 +112,16 @@ def score(
     summary_column: SummaryColumn = None,
     encoding: Encoding = None,
     skip_rows: SkipRows = None,
+    out: Out = None,
 ) -> None:
     "Score each summary, and each of its words, by how much it helps to predict its document."
     settings = gather(**locals())
-    _, rows = _read(settings, required=("document", "summary"))
-    from selfsum.pipeline import apply
+    check_output(settings.pop("out", None), source=file)
+    source = Input(settings.pop("file"), take_reading(settings), ["document", "summary"])
 
-    for batch in apply.score_rows(rows, **settings):
-        write_rows(batch)
+    def load() -> Job:
+        from selfsum.pipeline._jobs import Scoring
+
+        return Scoring(source.documents(), **settings)
+
+    stream(source, load, out)

@@ -6,33 +6,49 @@
 __all__ = ['check']
 
 # %% ../../nbs/lib/cli/checking.ipynb #551c8d81
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from .options import DocumentColumn, Encoding, File, Sets, SkipRows, SummaryColumn, gather
-from ..data.columns import standardize
-from ..data.export import OUTPUT_SUFFIXES, check_output, write_rows, write_text
-from ..data.files import FileSettings, Row, read_rows
-from ..errors import SelfsumError, say
+from ..data._reading import take_reading
+from ..data.export import OUTPUT_SUFFIXES, _check_output
+from ..data.files import Row
+from ..pipeline._streaming import Input, stream
+from ..text import Word
 
-# %% ../../nbs/lib/cli/checking.ipynb #d36555fb
-def _table(results: list[Row]) -> Iterator[Row]:
-    for result in results:
-        for own in result["sentences"] or [{}]:
-            yield {
-                "id": result["id"],
-                "summary_support": result["support"],
-                "sentence": own.get("text"),
-                "support": own.get("support"),
-                "supported": own.get("supported"),
-                "doubted": "; ".join(word["text"] for word in own.get("doubted", [])),
-                "evidence": "\n".join(sentence["text"] for sentence in own.get("evidence", [])),
-                "start": own.get("start"),
-                "end": own.get("end"),
-            }
+# %% ../../nbs/lib/cli/checking.ipynb #7ae7d5b4
+def _table(result: Row) -> Iterator[Row]:
+    for own in result["sentences"] or [{}]:
+        yield {
+            "id": result["id"],
+            "summary_support": result["support"],
+            "sentence": own.get("text"),
+            "support": own.get("support"),
+            "supported": own.get("supported"),
+            "doubted": "; ".join(word["text"] for word in own.get("doubted", [])),
+            "evidence": "\n".join(sentence["text"] for sentence in own.get("evidence", [])),
+            "start": own.get("start"),
+            "end": own.get("end"),
+        }
+
+
+def _page(rows: Iterable[Row], caution: str) -> str:
+    from selfsum.checking.review import review_page
+    from selfsum.checking.verdicts import Check, Verdict
+
+    checks, ids = [], []
+    for row in rows:
+        verdicts = [
+            Verdict(**own | {name: [Word(**span) for span in own[name]] for name in ("evidence", "doubted")})
+            for own in row["sentences"]
+        ]
+        checks.append(Check(row["support"], verdicts, row["document"], row["summary"], caution))
+        ids.append(row["id"])
+    return review_page(checks, ids)
 
 
 def check(
@@ -50,30 +66,16 @@ def check(
 ) -> None:
     "Say which sentences of each summary its document supports, and show the evidence."
     settings = gather(**locals())
-    file, out = settings.pop("file"), settings.pop("out", None)
-    suffix = "" if out in (None, "-") else Path(str(out)).suffix.lower()
-    if out not in (None, "-") and suffix not in (".html", *OUTPUT_SUFFIXES):
-        raise SelfsumError(f"Cannot write {out}: its name must end in one of .html, {', '.join(OUTPUT_SUFFIXES)}.")
-    check_output(None if suffix == ".html" else out, source=file)
-    reading = FileSettings.of({name: settings.pop(name) for name in FileSettings.names() if name in settings})
-    rows = standardize(read_rows(file, reading), reading, ("document", "summary"))
-    from selfsum.checking.apply import in_batches
-    from selfsum.checking.checker import CheckerSettings
-    from selfsum.checking.review import review_page, tally
+    _check_output(settings.pop("out", None), file, (".html", *OUTPUT_SUFFIXES))
+    source = Input(settings.pop("file"), take_reading(settings), ["document", "summary"])
+    from selfsum.pipeline._jobs import Checking
 
-    chosen = CheckerSettings.of(settings)
-    ids, documents, summaries = ([row[name] for row in rows] for name in ("id", "document", "summary"))
-    for name, texts in (("document", documents), ("summary", summaries)):
-        if blank := sum(not text.strip() for text in texts):
-            say(f"{blank:,} of {len(rows):,} rows have no {name}, and get a support of 0.")
-    checks, results = [], list[Row]()
-    for batch in in_batches(documents, summaries, chosen):
-        checks += batch
-        results += [{"id": ids[i]} | own.as_dict() for i, own in enumerate(batch, len(results))]
-        if not suffix:
-            write_rows(results[-len(batch) :])
-    if suffix == ".html":
-        write_text(Path(str(out)), review_page(checks, ids))
-    elif suffix:
-        write_rows(list(_table(results)) if suffix in (".csv", ".tsv") else results, out)
-    say(" ".join([tally(checks), *(own.caution for own in checks[:1])]))
+    load, suffix = cache(lambda: Checking(**settings)), Path(out or "").suffix.lower()
+
+    def shape(raw: Row, row: Row, result: Row) -> Iterable[Row]:
+        return _table(result) if suffix in (".csv", ".tsv") else [row | result if suffix == ".html" else result]
+
+    def page(rows: Callable[[], Iterable[Row]], path: Path) -> None:
+        path.write_text(_page(rows(), load().checker._caution), encoding="utf-8")
+
+    stream(source, load, out, shape, page if suffix == ".html" else None)

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from . import applying, checking, evaluate, training
+from . import _serving, applying, checking, evaluate, training
 from .apps import apps
 from ..errors import SelfsumError
 
@@ -26,6 +26,8 @@ app.command()(applying.summarize)
 app.command()(checking.check)
 app.command()(applying.score)
 app.command()(evaluate.evaluate)
+app.command()(_serving.export)
+app.command()(_serving.serve)
 app.add_typer(apps, name="app")
 
 

@@ -5,95 +5,36 @@
 # %% auto #0
 __all__ = ['summarize', 'score_rows']
 
-# %% ../../nbs/lib/pipeline/apply.ipynb #20982fbe
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from os import PathLike, fspath
+# %% ../../nbs/lib/pipeline/apply.ipynb #24a625f9
+from collections.abc import Iterator, Sequence
+from os import PathLike
 from typing import Any, overload
 
-from ..checking.checker import Checker, CheckerSettings
-from ..data.columns import as_text
-from ..data.corpus import report_cut
+from ..data._reading import Source, column, take_reading
 from ..data.files import Row
-from ..errors import SelfsumError, progress, say
-from ..models.card import stored_settings
-from ..models.kinds import load_summarizer
+from ..errors import _expect_lists
 from ..models.loading import DEFAULT_MODEL
-from ..models.predictor import Predictor, PredictorSettings
-from ..models.summarizer import SummarizerSettings
-from ._composing import USUAL_WORDS, Composer, ComposerSettings
-from ..reward.idf import IDF
-from ..reward.predictor import PredictorReward, RewardSettings
-from ..reward.support import Support, SupportSettings
-from ..settings import convert
+from ._jobs import Scoring, Summarizing
 
-# %% ../../nbs/lib/pipeline/apply.ipynb #5cad5b96
-@dataclass(frozen=True, kw_only=True)
-class _Asked(SummarizerSettings, ComposerSettings, CheckerSettings):
-    verify: bool = False  # give only sentences that the checker passes
-    predictor: str = DEFAULT_MODEL  # chooses among drafted sentences, under `verify` and for `whole` documents
-
-
-_SURE = 0.8
-
-
-def _composer(model: str, asked: _Asked, writing: dict[str, Any]) -> Composer:
-    if not (asked.words or stored_settings(model, "summarizer").get("words")):
-        writing = writing | {"words": USUAL_WORDS}
-    summarizer = load_summarizer(model, **writing)
-    reading = PredictorSettings(precision=asked.precision, long_documents="windows")
-    checker = Checker(**asked.part(CheckerSettings)) if asked.verify else None
-    if checker and asked.threshold is None:  # a false alarm costs only another draft here, so the bar is higher
-        checker.threshold = max(checker.threshold, _SURE)
-    return Composer(
-        summarizer,
-        Predictor(asked.predictor, reading),
-        checker,
-        asked,
-        asked.max_new_tokens if "max_new_tokens" in writing else None,
-    )
-
-
-def _composed(composer: Composer, texts: Sequence[str], size: int) -> list[str]:
-    starts = progress(range(0, len(texts), size), "Summarizing", unit="batch")
-    summaries = [own for start in starts for own in composer(texts[start : start + size])]
-    quoted = [sentence["quoted"] for own in summaries for sentence in own.sentences]
-    if any(quoted):
-        say(f"{sum(quoted):,} of {len(quoted):,} sentences are quoted from their document, and are marked `quoted`.")
-    return list(summaries)
-
-
+# %% ../../nbs/lib/pipeline/apply.ipynb #33d26181
 @overload
 def summarize(documents: str, model: str | PathLike[str] = ..., batch_size: int = ..., **settings: Any) -> str: ...
 @overload
 def summarize(
-    documents: Iterable[str], model: str | PathLike[str] = ..., batch_size: int = ..., **settings: Any
+    documents: Source, model: str | PathLike[str] = ..., batch_size: int = ..., **settings: Any
 ) -> list[str]: ...
 def summarize(
-    documents: str | Iterable[str],  # the texts themselves
+    documents: str | Source,  # one text; or texts, rows, a table, or the `Path` of a file or folder
     model: str | PathLike[str] = DEFAULT_MODEL,  # a Hub id, a model folder, or a run such as `train` returns
     batch_size: int = 16,
     **settings: Any,  # such as words, verify or long_documents; any field of `Decoding` is by default the model's own
 ) -> str | list[str]:
     "A summary of one document, or a list of them for several. Under `verify` each has `sentences` with evidence."
-    if convert("batch_size", batch_size, int) < 1:
-        raise SelfsumError(f"batch_size must be at least 1, not {batch_size}.")
-    several = [documents] if isinstance(documents, str) else documents
-    texts = [as_text(text, f"Document {number}") for number, text in enumerate(several, 1)]
-    asked = _Asked.of(settings)
-    writing = {name: value for name, value in settings.items() if name in SummarizerSettings.names()}
-    composer = _composer(fspath(model), asked, writing) if asked.verify or asked.long_documents == "whole" else None
-    if not composer and (idle := settings.keys() - writing.keys() - {"verify", "long_documents"}):
-        raise SelfsumError(f"{min(idle)} has an effect only with --verify or --long-documents whole.")
-    summarizer = composer.summarizer if composer else load_summarizer(fspath(model), **writing)
-    if blank := sum(not text.strip() for text in texts):
-        say(f"{blank:,} of {len(texts):,} documents are blank and get an empty summary.")
-    if texts and asked.long_documents == "cut":
-        report_cut(texts, summarizer.cuts, "summarizer", summarizer.read, "--long-documents whole reads every part.")
-    summaries = _composed(composer, texts, int(batch_size)) if composer else summarizer(texts, int(batch_size))
+    rows = [{"document": text} for text in column(documents, "document", take_reading(settings))]
+    summaries = [own["summary"] for chunk in Summarizing(model, batch_size, **settings).over(rows) for own in chunk]
     return summaries[0] if isinstance(documents, str) else summaries
 
-# %% ../../nbs/lib/pipeline/apply.ipynb #b8c03fbd
+# %% ../../nbs/lib/pipeline/apply.ipynb #fa9f257e
 def score_rows(
     rows: Sequence[Row],
     predictor: str = DEFAULT_MODEL,
@@ -101,35 +42,5 @@ def score_rows(
     **settings: Any,  # of `RewardSettings` and `SupportSettings`
 ) -> Iterator[list[Row]]:
     "For rows with `id`, `document` and `summary`, batches of rows with `id`, `score`, `words` and perhaps `support`."
-    documents = [row["document"] for row in rows]
-    reading = {name: settings[name] for name in SupportSettings.names() if name in settings}
-    models = reading.keys() - RewardSettings.names()  # naming one of support's models asks for it
-    settings = {name: value for name, value in settings.items() if name not in models}
-    fit_idf = RewardSettings.of(settings).idf_power and IDF.find(predictor) is None
-    if fit_idf:
-        say(f"The predictor has no IDF weights, so they are fitted on these {len(rows):,} documents.")
-    reward = PredictorReward(predictor, documents if fit_idf else None, **settings)
-    report_cut(
-        documents, reward.predictor.cuts, "predictor", reward.predictor.target, "--long-documents windows reads all."
-    )
-    supporter = Support(**reading) if convert("support", support, bool) or models else None
-    if blank := sum(not text.strip() for text in documents):
-        say(f"{blank:,} of {len(rows):,} rows have no document, and score 0.")
-    for start in progress(range(0, len(rows), 16), "Scoring", unit="batch"):
-        batch = rows[start : start + 16]
-        texts = [row["document"] for row in batch], [row["summary"] for row in batch]
-        results = [
-            {
-                "id": row["id"],
-                "score": own.score,
-                "words": [
-                    {"text": own.summary[a:b], "start": a, "end": b, "reward": value} for a, b, value in own.words
-                ],
-            }
-            for row, own in zip(batch, reward.explain_all(*texts), strict=True)
-        ]
-        for result, supported in zip(results, supporter.explain_all(*texts) if supporter else [], strict=False):
-            result["support"] = supported.support
-            for word, span in zip(result["words"], supported.words, strict=True):
-                word["support"] = span.value
-        yield results
+    _expect_lists(rows=rows)
+    yield from Scoring((row["document"] for row in rows), predictor, support, **settings).over(rows)

@@ -1,0 +1,181 @@
+"""Exported models, and the server."""
+
+import json
+import socket
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from fastapi.testclient import TestClient
+
+import selfsum
+from selfsum import SelfsumError
+from selfsum.apps._server import ServerSettings, create_app, load_app
+from selfsum.cli.main import main
+from selfsum.models._engine import open_summarizer
+from selfsum.pipeline._streaming import Job
+from selfsum.rl._sampling import Sampler, SamplerSettings
+
+NEWS = "The ferry to Orm ran aground at dawn. Nobody was hurt."
+
+
+@pytest.fixture(scope="module")
+def documents(rows):
+    return [row["document"][: 60 + 50 * i] for i, row in enumerate(rows[:6])]
+
+
+@pytest.fixture(scope="module", params=["bart", "t5", "gpt2"])
+def models(request, tmp_path_factory):
+    "A model and its export."
+    original, out = request.getfixturevalue(request.param), tmp_path_factory.mktemp("exported")
+    selfsum.export(original, out, documents=0)
+    return original, out
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_new_tokens": 12},
+        {"max_new_tokens": 12, "max_document_tokens": 9, "no_repeat_ngram_size": 2},
+        {"max_new_tokens": 6, "num_beams": 3},
+        {"words": 6},
+    ],
+    ids=str,
+)
+def test_an_export_writes_what_its_original_does(models, documents, settings):
+    before, after = (open_summarizer(name, **settings).generate(documents) for name in models)
+    assert before == after and all(before)
+
+
+def test_an_export_ends_where_its_original_does(make_model, documents, tmp_path):
+    eager = open_summarizer(make_model("bart"))
+    eager.model.final_logits_bias[0, eager.end] = 50
+    eager.save(tmp_path / "eager", "")
+    selfsum.export(tmp_path / "eager", tmp_path / "out", documents=0)
+    before, after = (open_summarizer(tmp_path / own, min_new_tokens=3).generate(documents) for own in ("eager", "out"))
+    assert before == after and {(len(ids), ids[-1]) for ids in after} == {(4, eager.end)}
+
+
+def test_an_exports_drafts_depend_on_the_document_and_its_seed_alone(models, documents):
+    writer = open_summarizer(models[1], max_new_tokens=8, min_new_tokens=8)
+
+    def drafts(*seeds):
+        rngs = [torch.Generator().manual_seed(seed) for seed in seeds]
+        return writer._sample(documents[-len(seeds) :], 3, rngs, Sampler(writer, SamplerSettings(temperature=3)))
+
+    assert drafts(1, 2)[3:] == drafts(2) != drafts(3) and len({tuple(ids) for ids in drafts(2)}) == 3
+    assert not {token for ids in drafts(1, 2) for token in ids} & set(writer.invisible)
+
+
+def test_an_export_can_be_verified(models, t5, random_checker):
+    summary = selfsum.summarize(NEWS, models[1], verify=True, words=6, predictor=t5, checker=random_checker)
+    assert summary and all(own["supported"] for own in summary.sentences)
+
+
+def test_export_reports_agreement_and_replaces_only_an_export(trained, random_checker, tmp_path, capsys):
+    command = ["export", str(trained.folder), "--out", str(out := tmp_path / "fast"), "--documents", "4"]
+    assert main([*command, "--checker", random_checker]) == 0
+    report, size = json.loads(capsys.readouterr().out), (out / "model.bin").stat().st_size
+    assert report["identical"] == report["documents"] == 4 and report["pass_rate_before"] == report["pass_rate_after"]
+    assert open_summarizer(out).settings == open_summarizer(trained.folder).settings
+    assert main([*command, "--checker", "none", "--int8"]) == 0 and (out / "model.bin").stat().st_size < size
+    (out / "notes.txt").touch()
+    assert main(command) == 1 and "other than an export" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["fast"]
+    with pytest.raises(SelfsumError, match="no length decay"):
+        open_summarizer(out, length_decay_start=3)
+    (out / "model.bin").write_bytes((out / "model.bin").read_bytes()[:100])
+    with pytest.raises(SelfsumError, match="Export it again"):
+        open_summarizer(out)
+
+
+@pytest.fixture(scope="module")
+def client(bart, random_checker):
+    with TestClient(
+        load_app(bart, checker=random_checker, max_new_tokens=5, max_body_bytes=20_000, max_waiting=8)
+    ) as own:
+        yield own
+
+
+def test_the_server_answers_as_the_python_calls_do(client, bart, random_checker):
+    summary = selfsum.summarize(NEWS, bart, max_new_tokens=5)
+    assert client.post("/summarize", json={"id": "a", "document": NEWS}).json() == {"id": "a", "summary": summary}
+    assert [own["id"] for own in client.post("/summarize", json=[{"document": NEWS}] * 2).json()] == [1, 2]
+    checked = client.post("/check", json={"document": NEWS, "summary": "A ferry sank."}).json()
+    assert checked == {"id": 1} | selfsum.check(NEWS, "A ferry sank.", random_checker).as_dict()
+    assert client.get("/health").json() == {"status": "ok", "waiting": 0} and "swagger" in client.get("/").text
+    assert set(client.get("/openapi.json").json()["paths"]) == {"/summarize", "/check", "/health"}
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        ("", 422, "The body: Field required"),
+        ('{"document": ', 422, "not valid JSON"),
+        ('"Fog"', 422, "must be an object"),
+        ('{"text": "Fog"}', 422, "document: Field required"),
+        ('{"document": 3}', 422, "document: Input should be a valid string"),
+        ('[{"document": "Fog"}, {"document": " "}]', 422, "row 2, document: It is blank"),
+        ('{"document": "Fog", "words": 3}', 422, "words: There is no such field"),
+        (r'{"document": "Fog \ud83d"}', 422, "lone surrogate"),
+        (r'{"document": "Fog", "\ud83d": 1}', 422, "lone surrogate"),
+        pytest.param("[" * 5000 + "]" * 5000, 400, "parsing the body", id="deep"),
+        pytest.param(json.dumps([{"document": "Fog"}] * 9), 413, "8 rows at most", id="many"),
+        pytest.param(iter([b" " * 15_000] * 2), 413, "Content Too Large", id="large, of no declared length"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(client, body, status, cause):
+    answer = client.post("/summarize", content=body, headers={"Content-Type": "application/json"})
+    assert answer.status_code == status and cause in answer.text
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Type": "text/plain"}])
+def test_only_json_is_accepted(client, headers):
+    answer = client.post("/summarize", content='{"document": "Fog"}', headers=headers)
+    assert answer.status_code == 415 and "application/json" in answer.json()["detail"]
+
+
+class Gated(Job):
+    "Repeats its documents once the gate opens, and fails on pirates."
+
+    terms = conclude = None
+
+    def __init__(self):
+        super().__init__([4])
+        self.gate, self.batches = threading.Event(), []
+
+    def work(self, rows, counts):
+        self.batches.append(len(rows))
+        assert self.gate.wait(60)
+        if any(row["document"] == "pirates" for row in rows):
+            raise SelfsumError("Pirates.")
+        return [{"summary": row["document"]} for row in rows]
+
+
+def test_waiting_requests_share_a_batch_but_not_a_failure_and_the_queue_is_bounded():
+    job, texts = Gated(), ["a", "b", "c", "d", "e", "pirates", "g"]
+    with TestClient(create_app(job, None, ServerSettings(max_waiting=7))) as client, ThreadPoolExecutor(7) as clients:
+        asked = []
+        for text in texts:
+            asked.append(clients.submit(client.post, "/summarize", json={"document": text}))
+            while not job.batches or client.get("/health").json()["waiting"] < len(asked):
+                assert not asked[-1].done()
+                time.sleep(0.01)
+        full = client.post("/summarize", json={"document": "h"})
+        job.gate.set()
+        answers = [own.result().json() for own in asked]
+        assert client.post("/check", json={"document": "a", "summary": "a"}).status_code == 404
+    assert (full.status_code, full.headers["Retry-After"]) == (429, "1") and job.batches == [1, 4, 2, 1, 1]
+    assert [own.get("summary") for own in answers] == [*"abcde", None, "g"] and answers[5] == {"detail": "Pirates."}
+
+
+def test_a_port_in_use_and_a_missing_extra_are_one_line(bart, monkeypatch, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["serve", bart, "--port", str(taken.getsockname()[1])]) == 1
+    assert "Cannot listen on 127.0.0.1" in capsys.readouterr().err
+    monkeypatch.delitem(sys.modules, "selfsum.apps._server")
+    monkeypatch.setitem(sys.modules, "fastapi", None)
+    assert main(["serve", bart]) == 1 and 'pip install ".[serve]"' in capsys.readouterr().err
