@@ -23,6 +23,7 @@ website:
           - guides/commands.qmd
           - guides/checking.qmd
           - guides/summarizing.qmd
+          - guides/serving.qmd
           - guides/hardware.qmd
           - guides/runs.qmd
           - guides/metrics.qmd
