@@ -1,17 +1,15 @@
-"""Time and memory of the work that grows with the input: ten times the rows, and documents ten times as long.
+"""CPU time of the work on each text, for ten times the rows and for texts ten times as long.
 
-Models read a fixed number of tokens, so this leaves them out. Memory is the peak of Python's own allocations.
+Models read a fixed number of tokens, so this leaves them out. `stream.py` measures memory.
 """
 
 import argparse
 import time
-import tracemalloc
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Callable
+from typing import Any
 
 import selfsum
 from selfsum.data.corpus import head, load_corpus
-from selfsum.data.export import write_rows
 from selfsum.data.files import Row
 from selfsum.metrics.habits import habits
 from selfsum.models.loading import DEFAULT_MODEL, load_tokenizer
@@ -19,46 +17,41 @@ from selfsum.models.tokens import tokenize
 from selfsum.reward.support import overlap
 
 
-def read(path: Path, rows: list[Row]) -> None:
-    load_corpus(str(path)).fingerprint()
-
-
-def describe(path: Path, rows: list[Row]) -> None:
-    "What training, `score` and `evaluate` do to each document outside the models."
-    tokenizer = load_tokenizer(DEFAULT_MODEL)
-    for row in rows:
-        tokenize(tokenizer, row["document"])
-        habits(row["document"], row["summary"])
-        overlap(row["document"], row["summary"])
-    selfsum.evaluate(rows, [row["summary"] for row in rows], metrics="rouge, stats", stats_tokenizer="whitespace")
+def compare(title: str, job: Callable[[Any], Any], inputs: dict[str, Any]) -> None:
+    job(next(iter(inputs.values())))  # warm up
+    for label, own in inputs.items():
+        started = time.process_time()
+        job(own)
+        print(f"{title:<30}{label:<20}{time.process_time() - started:8.2f} s", flush=True)
 
 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--dataset", default="xsum")
-    flags.add_argument("--rows", type=int, default=100, help="for the work on each document")
+    flags.add_argument("--rows", type=int, default=100)
     arguments = flags.parse_args()
-    train = head(load_corpus(arguments.dataset).train, 10_000)
-    pairs = [{"document": row["document"], "summary": row["references"][0]} for row in train]
-    with TemporaryDirectory() as folder:
-        for job, rows in ((read, pairs), (describe, pairs[: arguments.rows])):
-            inputs = {
-                "as given": rows,
-                "10× rows": [row | {"document": f"{i} {row['document']}"} for i in range(10) for row in rows],
-                "10× length": [row | {"document": " ".join([row["document"]] * 10)} for row in rows],
-            }
-            write_rows(rows[:20], path := Path(folder, "rows.csv"))
-            job(path, rows[:20])  # warm up
-            for label, own in inputs.items():
-                write_rows(own, path)
-                tracemalloc.start()
-                started = time.process_time()
-                job(path, own)
-                seconds, peak = time.process_time() - started, tracemalloc.get_traced_memory()[1]
-                tracemalloc.stop()
-                print(
-                    f"{job.__name__:<10}{label:<12}{len(own):>7,} rows{seconds:8.1f} s{peak / 1e6:8.0f} MB", flush=True
-                )
+    train, tokenizer = head(load_corpus(arguments.dataset).train, arguments.rows), load_tokenizer(DEFAULT_MODEL)
+    rows = [{"document": row["document"], "summary": row["references"][0]} for row in train]
+
+    def describe(rows: list[Row]) -> None:
+        "What training, `score` and `evaluate` do to each document outside the models."
+        for row in rows:
+            tokenize(tokenizer, row["document"])
+            habits(row["document"], row["summary"])
+            overlap(row["document"], row["summary"])
+        selfsum.evaluate(rows, [row["summary"] for row in rows], metrics="rouge, stats", stats_tokenizer="whitespace")
+
+    inputs = {
+        f"{len(rows)} rows": rows,
+        "10× the rows": [row | {"document": f"{i} {row['document']}"} for i in range(10) for row in rows],
+        "10× the length": [row | {"document": " ".join([row["document"]] * 10)} for row in rows],
+    }
+    compare("Tokens, statistics and ROUGE", describe, inputs)
+    words = " ".join(row["document"] for row in rows).split()
+    texts = {f"{n:,} words": ([" ".join(words[:n])], [" ".join(words[-n:])]) for n in (500, 5_000)}
+    compare("METEOR", lambda pair: selfsum.evaluate(*pair, metrics="meteor"), texts)
+    runs = {f"{n:,} characters": ["=" * n] for n in (4_000, 40_000)}
+    compare("evaluate on a run of =", lambda run: selfsum.evaluate(run, ["It is a rule."], run), runs)
 
 
 if __name__ == "__main__":
