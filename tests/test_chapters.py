@@ -179,9 +179,9 @@ def test_chapter_3_trains_with_every_kind_of_anchor_and_without(chapter, sizes, 
 
 def test_chapter_4_compares_the_estimators(chapter):
     result = chapter("04_reward.ipynb", documents=2, overrides={"max_document_tokens": 32})
-    estimators, swaps = result.tables
+    estimators, _, swaps = result.tables
     summary = load_corpus("sample").validation[2]["references"][0]
-    assert [row[0] for row in estimators[1:]] == ["gradient", "gradient, ω = 1", "exact"]
+    assert [row[0] for row in estimators[1:]] == ["gradient", "gradient, ω = 1", "exact", "exact, ω = 1"]
     assert {row[1] for row in estimators[1:]} == {summary}
     assert len(swaps[1:]) == 6 and all(text != summary for *_, text in swaps[1:])
     assert any(float(true) != float(swapped) for _, true, swapped, _ in swaps[1:])

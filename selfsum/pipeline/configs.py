@@ -154,12 +154,23 @@ def plan_training(settings: Mapping[str, Any], own: Mapping[str, Reward] | None 
     return config, run, reason
 
 
+def _of_variant(usual: Run, role: str, values: Mapping[str, Any]) -> Run:
+    "RL starts from the `usual` folder, so the thesis's variants go beside it, unless version 0.1.0 began one there."
+    thesis = {"train_part": "first_half"} | ({"mask_token": "random"} if role == "predictor" else {})
+    chosen = {name: str(values.get(name, value)).strip("<>") for name, value in thesis.items()}
+    if usual.started and chosen.items() <= usual.config.items():
+        return usual
+    return Run("-".join([str(usual.folder), *(value for name, value in chosen.items() if value != thesis[name])]))
+
+
 def plan_finetuning(settings: Mapping[str, Any]) -> tuple[FinetuneConfig, Run, str]:
     "The same for supervised training."
     values, out, complete = _given(settings)
     if "role" not in values:
         raise SelfsumError("Name a role to train: summarizer or predictor.")
     run, preset, reason = _located(values, out, role := convert("role", values["role"], Role))
+    if not out and preset.startswith("thesis"):
+        run = _of_variant(run, role, values)
     base = {} if complete else finetune_preset(preset, str(values["dataset"]), values.get("model"))
     return FinetuneConfig.of(_resolved(base, values | {"preset": preset}, run, role)), run, reason
 
@@ -188,4 +199,5 @@ def terms_of(
     free = ["dataset", *SourceSettings.names()]  # the data's fingerprint decides in their place
     if not run.finished:  # these shape only the report, which is yet to be made
         free += ["test_documents", *(name for name in config.names() if name.startswith(("judge", "truth_")))]
+    free += ["test_documents"] * (getattr(config, "test_documents", None) == 0)  # no report is asked for
     return Terms(_given(settings)[0].keys(), defaults, free, fingerprints, rewards or {}, reached)

@@ -6,7 +6,7 @@
 __all__ = ['train']
 
 # %% ../../nbs/lib/pipeline/train.ipynb #11ac0aef
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
@@ -27,9 +27,10 @@ from ..models.kinds import load_summarizer
 from ..models.loading import load_config, memory_advice
 from ..models.predictor import PredictorSettings
 from ..models.summarizer import SummarizerSettings
+from ._earlier import check_supervised
 from ._warm_start import drafts, imitate
 from .comparison import compare, further_measures
-from .configs import TrainConfig, announce, models_of, plan_training, terms_of
+from .configs import TrainConfig, _given, announce, models_of, plan_training, terms_of
 from .finetune import finetune
 from .presets import stage_presets
 from .report import Report
@@ -46,13 +47,17 @@ from ..runs.ranks import from_first, processes, rank
 from ..settings import given
 
 # %% ../../nbs/lib/pipeline/train.ipynb #dbc696bd
-def _ensure_supervised(config: TrainConfig, has_references: bool) -> None:
+def _ensure_supervised(config: TrainConfig, corpus: Corpus, trusted: Collection[str]) -> None:
+    "`trusted` has the settings whose models are taken as they are."
+    has_references = any(corpus.train["references"])
     needed = {"summarizer": config.model} | ({"predictor": config.predictor} if config.needs_predictor else {})
     for role, name in needed.items():
         preset = stage_presets(config.preset, config.dataset)[role]
         run = Run(default_folder(config.dataset, preset, role))
         if Path(name) != run.folder:
             continue
+        if run.started and ("model" if role == "summarizer" else role) not in trusted:
+            check_supervised(run, {"dataset": config.dataset, "preset": preset, "role": role} | config.finetune, corpus)
         if run.model.exists():
             say(f"Using chapter 2's {role} in {run.folder}.")
             continue
@@ -65,7 +70,7 @@ def _ensure_supervised(config: TrainConfig, has_references: bool) -> None:
             shared = config.part(SourceSettings) | (
                 {} if has_references or role == "summarizer" else {"summaries_from": config.model}
             )
-            finetune(config.dataset, role, preset=preset, **shared | config.finetune)
+            finetune(config.dataset, role, out=run.folder, preset=preset, **shared | config.finetune)
 
 
 def _look_for_helpers(config: TrainConfig) -> None:
@@ -170,7 +175,7 @@ def train(
     corpus = load_corpus(plan.dataset, plan)
     if not run.finished:
         _look_for_helpers(plan)
-    _ensure_supervised(plan, has_references=any(corpus.train["references"]))
+    _ensure_supervised(plan, corpus, ("model", "predictor") if run.started else _given(settings)[0])
     plan = _with_prompts(plan)
     with ExitStack() as held:
         if not rank():

@@ -7,6 +7,7 @@ __all__ = ['last_checkpoint', 'Bookkeeper']
 
 # %% ../../nbs/lib/sft/bookkeeping.ipynb #411096bd
 import shutil
+import time
 from collections.abc import Callable
 from pathlib import Path
 from threading import Event
@@ -45,6 +46,9 @@ class Bookkeeper(TrainerCallback):  # type: ignore[misc]
     def __init__(self, run: Run, log: Log, bar: Any, stop: Event, after_update: Callable[[int], None]) -> None:
         self.run, self.log, self.bar, self.stop, self.after_update = run, log, bar, stop, after_update
 
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._began = time.monotonic()
+
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
         gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
         if not torch.nn.utils.get_total_norm(gradients).isfinite():
@@ -54,9 +58,8 @@ class Bookkeeper(TrainerCallback):  # type: ignore[misc]
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if "loss" not in logs:  # the Trainer's closing statistics
             return
-        self.log(
-            state.global_step, "train", {name: float(logs[name]) for name in ("loss", "grad_norm", "learning_rate")}
-        )
+        values = {name: float(logs[name]) for name in ("loss", "grad_norm", "learning_rate")}
+        self.log(state.global_step, "train", values | {"seconds": time.monotonic() - self._began})
         self.bar.set_postfix(loss=f"{float(logs['loss']):.3g}", refresh=False)
         self.bar.update()
         self.after_update(state.global_step)
