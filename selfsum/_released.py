@@ -93,7 +93,7 @@ def moved_decoders(name: str) -> Any:
 # %% ../nbs/lib/released.ipynb #bd23e015
 _TEXT_FILES = {"folder_suffixes": ".txt"}
 BEGAN_WITH: dict[str, dict[str, Any]] = {  # for each stage
-    "rl": {"share_spans": False, **_TEXT_FILES},
+    "rl": {"share_spans": False, "weights": "float32", **_TEXT_FILES},
     "summarizer": _TEXT_FILES,
     "predictor": _TEXT_FILES,
 }

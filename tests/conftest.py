@@ -102,18 +102,55 @@ def gpt2(make_model):
 
 
 @pytest.fixture(scope="session")
-def random_checker(bart, tmp_path_factory):
-    "An inference model whose opinions are arbitrary."
-    import torch
-    import transformers
+def chat_model(gpt2, tmp_path_factory):
+    "A Llama with a chat template, stored in bfloat16 as real ones are."
+    import families
 
-    torch.manual_seed(0)
-    folder, labels = tmp_path_factory.mktemp("checker"), {0: "neutral", 1: "entailment"}
-    sizes = dict(vocab_size=500, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
-    config = transformers.BertConfig(**sizes, initializer_range=0.5, id2label=labels)
-    transformers.BertForSequenceClassification(config).save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained(bart).save_pretrained(folder)
-    return str(folder)
+    return families.save("llama", tmp_path_factory.mktemp("chat"), {"gpt2": gpt2}, dtype="bfloat16")
+
+
+@pytest.fixture(scope="session")
+def classifier(bart, tmp_path_factory):
+    "Saves a random classifier with the labels given, and returns its folder."
+
+    def make(*labels, spread=0.3):
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        folder = tmp_path_factory.mktemp("classifier")
+        sizes = dict(vocab_size=500, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
+        config = transformers.BertConfig(**sizes, initializer_range=spread, id2label=dict(enumerate(labels)))
+        transformers.BertForSequenceClassification(config).save_pretrained(folder)
+        transformers.AutoTokenizer.from_pretrained(bart).save_pretrained(folder)
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def random_checker(classifier):
+    "An inference model whose opinions are arbitrary."
+    return classifier("neutral", "entailment", spread=0.5)
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    "Puts the test's models on a simulated CUDA device."
+    import torch
+    from simulated_cuda import CUDA, SimulatedCuda
+
+    from selfsum.models import _devices
+
+    if torch.accelerator.is_available():
+        pytest.skip("The other tests run on the real device.")
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    monkeypatch.setattr(torch.cuda.device, "__enter__", lambda *_: None)
+    monkeypatch.setattr(torch.cuda.device, "__exit__", lambda *_: None)
+    token = _devices._chosen.set(CUDA)
+    with SimulatedCuda() as mode:
+        yield mode
+    _devices._chosen.reset(token)
 
 
 @pytest.fixture(scope="session")

@@ -34,9 +34,7 @@ def test_decoding_equals_generate(gpt2, beams):
     summarizer = load_summarizer(gpt2, max_new_tokens=6, min_new_tokens=6, num_beams=beams)
     for document, ours in zip(DOCUMENTS, summarizer.generate(DOCUMENTS), strict=True):
         ids = torch.tensor([summarizer.read(document).ids + summarizer.prefix])
-        theirs = summarizer.model.generate(
-            ids, attention_mask=torch.ones_like(ids), suppress_tokens=summarizer.invisible
-        )
+        theirs = summarizer.model.generate(ids, attention_mask=torch.ones_like(ids))
         assert ours == theirs[0, -6:].tolist()
 
 

@@ -32,24 +32,6 @@ PAIRS = [(DOCUMENT, "The bridge shut."), ("Buses go round.", "A bus goes."), ("R
 
 
 @pytest.fixture(scope="module")
-def classifier(bart, tmp_path_factory):
-    "Saves a random classifier with the labels given."
-
-    def make(*labels):
-        tokenizer, folder = transformers.AutoTokenizer.from_pretrained(bart), tmp_path_factory.mktemp("classifier")
-        sizes = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
-        config = transformers.BertConfig(
-            vocab_size=len(tokenizer), id2label=dict(enumerate(labels)), initializer_range=0.3, **sizes
-        )
-        torch.manual_seed(0)
-        transformers.BertForSequenceClassification(config).save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-        return str(folder)
-
-    return make
-
-
-@pytest.fixture(scope="module")
 def nli(classifier):
     return classifier("contradiction", "entailment", "neutral")
 

@@ -15,7 +15,7 @@ SIZES = dict(hidden_size=16, intermediate_size=32, num_hidden_layers=2, num_atte
 FAMILIES = {
     "llama": (SIZES, True),
     "gemma2": (SIZES | dict(head_dim=8, final_logit_softcapping=1.0), True),
-    "mistral": (SIZES | dict(sliding_window=6), False),
+    "mistral": (SIZES | dict(sliding_window=6), True),
     "bloom": (dict(hidden_size=16, n_layer=2, n_head=2), False),
     "lfm2": (SIZES | dict(layer_types=["conv", "full_attention"]), False),
 }

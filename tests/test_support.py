@@ -18,26 +18,8 @@ from selfsum.reward.support import Support, smoothed
 DOCUMENT = "The council closed the old bridge on Monday."
 
 
-@pytest.fixture
-def classifier(bart, tmp_path):
-    "Saves a random classifier whose last label has the name given."
-
-    def make(label):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(bart)
-        sizes = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
-        config = transformers.BertConfig(
-            vocab_size=len(tokenizer), id2label={0: "neutral", 1: label}, initializer_range=0.3, **sizes
-        )
-        torch.manual_seed(0)
-        transformers.BertForSequenceClassification(config).save_pretrained(tmp_path / label)
-        tokenizer.save_pretrained(tmp_path / label)
-        return str(tmp_path / label)
-
-    return make
-
-
 def test_each_word_gets_its_sentences_entailment_as_a_quarter_of_its_evidence(t5, classifier):
-    name, document = classifier("ENTAILMENT"), f"It rained. {DOCUMENT} Buses go round."
+    name, document = classifier("neutral", "ENTAILMENT"), f"It rained. {DOCUMENT} Buses go round."
     summary, pairs = (
         " Council closed it.\nBuses go.",
         [(DOCUMENT, "Council closed it."), ("Buses go round.", "Buses go.")],
@@ -60,7 +42,7 @@ def test_each_word_gets_its_sentences_entailment_as_a_quarter_of_its_evidence(t5
 
 
 def test_one_wrong_date_gets_no_support_and_lowers_the_summarys(t5, classifier):
-    support = Support(support_model=t5, entailment_model=classifier("entailment"))
+    support = Support(support_model=t5, entailment_model=classifier("neutral", "entailment"))
     true, false = support.explain_all(
         [DOCUMENT] * 2, [f"They closed the bridge on {day}." for day in ("Monday", "Friday")]
     )
@@ -68,7 +50,7 @@ def test_one_wrong_date_gets_no_support_and_lowers_the_summarys(t5, classifier):
 
 
 def test_wrapping_the_document_changes_no_support(t5, classifier):
-    support = Support(support_model=t5, entailment_model=classifier("entailment"))
+    support = Support(support_model=t5, entailment_model=classifier("neutral", "entailment"))
     plain, wrapped = support.explain_all([DOCUMENT, DOCUMENT.replace(" old ", " old\n")], ["The council shut it."] * 2)
     assert wrapped.support == pytest.approx(plain.support, abs=1e-6)
 
@@ -83,7 +65,7 @@ def test_a_premise_has_three_sentences_at_most_from_anywhere_in_the_document():
 
 def test_a_classifier_of_something_else_is_refused(classifier):
     with pytest.raises(SelfsumError, match="labels are neutral, positive"):
-        Entailment(classifier("positive"))
+        Entailment(classifier("neutral", "positive"))
 
 
 def test_support_by_hand(t5):
@@ -99,7 +81,9 @@ def test_support_by_hand(t5):
 
 @pytest.mark.parametrize("family", ["bart", "gpt2"])
 def test_odd_rows_leave_their_batch_mates_alone(family, request, classifier):
-    support = Support(support_model=request.getfixturevalue(family), entailment_model=classifier("entailment"))
+    support = Support(
+        support_model=request.getfixturevalue(family), entailment_model=classifier("neutral", "entailment")
+    )
     summaries = ["", " \n", "bridge shut", "a " * 900]
     *together, blind = support.explain_all([DOCUMENT] * 4 + [""], [*summaries, "bridge shut"])
     assert [len(own.words) for own in together] == [0, 0, 2, 900] and together[0].support == 0

@@ -17,6 +17,7 @@ import transformers
 from torch import Tensor
 
 from ..errors import SelfsumError
+from ..models._devices import on_device
 from ..models.batches import like_lengths
 from selfsum.models.loading import (
     DeviceSettings,
@@ -136,7 +137,9 @@ class Entailer:
     def __init__(self, name: str, **settings: Any) -> None:
         self.name, self.settings, config = name, EntailerSettings.of(settings), load_config(name)
         classifies = any(kind.endswith("ForSequenceClassification") for kind in config.architectures or [])
-        self._reader = (_Answerer if config.is_encoder_decoder and not classifies else _Classifier)(name, self.settings)
+        kind = _Answerer if config.is_encoder_decoder and not classifies else _Classifier
+        with on_device(self.settings.device):
+            self._reader = kind(name, self.settings)
         self.model = self._reader.model.to(torch.bfloat16 if self.settings.bf16 else torch.float32)
         limits = self.settings.max_checker_tokens, position_limit(self.model), self._reader.tokenizer.model_max_length
         self._limit: int = min(filter(None, limits))

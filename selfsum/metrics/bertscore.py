@@ -40,8 +40,9 @@ class BertScorer:
     def __init__(self, settings: MetricSettings = DEFAULTS, corpus: Sequence[str] = ()) -> None:
         self.settings, self.baseline = settings, _baseline(settings)
         self.encoder = Encoder(settings.bertscore_model, layers=settings.bertscore_layer)
+        self._before = " " if self.encoder.model.config.model_type in ("roberta", "gpt2") else ""
         corpus = corpus if settings.bertscore_idf and len(set(corpus)) > 1 else ()
-        pieces = self.encoder.pieces(corpus, cut=False)
+        pieces = self.encoder.pieces(corpus, cut=False, before=self._before)
         self.weights = PieceWeights([pieces[text].ids[: self.encoder.max_tokens] for text in corpus])
 
     def _mean(self, best: Tensor, pieces: Pieces) -> float:
@@ -51,7 +52,9 @@ class BertScorer:
 
     def batch(self, summaries: Sequence[str], references: Sequence[Sequence[str]]) -> Array:
         "Precision, recall and F, as (rows, 3). Each is the greatest over a row's references."
-        pieces = self.encoder.pieces([*summaries, *(text for texts in references for text in texts)])
+        pieces = self.encoder.pieces(
+            [*summaries, *(text for texts in references for text in texts)], before=self._before
+        )
         pieces = {text: found for text, found in pieces.items() if any(word is not None for word in found.words)}
         vectors, scores = self.encoder.vectors(pieces, self.settings.metric_batch_size), []
         for summary, texts in zip(summaries, references, strict=True):

@@ -69,11 +69,11 @@ class Encoder:
         )
         self.tokenizer.model_max_length = self.max_tokens
 
-    def pieces(self, texts: Iterable[str], cut: bool = True) -> dict[str, Pieces]:
+    def pieces(self, texts: Iterable[str], cut: bool = True, before: str = "") -> dict[str, Pieces]:
         "The pieces of each distinct text. With `cut`, a long text loses its end and keeps its last special token."
         found, too_long = {}, 0
         for text in dict.fromkeys(texts):
-            encoding = self.tokenizer(" ".join(text.split()), verbose=False)
+            encoding = self.tokenizer(before * bool(text.strip()) + " ".join(text.split()), verbose=False)
             tokens = [token.removeprefix("##").lstrip("Ġ▁") for token in encoding.tokens()]
             fields = [encoding["input_ids"], tokens, encoding.word_ids()]
             if cut and len(tokens) > self.max_tokens:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, WEIGHTS_INDEX_NAME, WEIGHTS_NAME, cached_file
 
-from .loading import _loading, from_scratch, load_config
+from .loading import _base_of, _loading, from_scratch, load_config, locate
 from ..runs._damage import read_json
 from ..runs.cache import digest
 
@@ -26,6 +26,10 @@ def _of_file(path: str, *stamps: int) -> str:
 
 def _weight_files(source: str) -> list[str]:
     "The files that `from_pretrained` would read."
+    if base := _base_of(source):
+        names = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
+        own = (cached_file(source, name, _raise_exceptions_for_missing_entries=False) for name in names)
+        return [*filter(None, own), *_weight_files(locate(base))]
     for name in (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME, WEIGHTS_NAME, WEIGHTS_INDEX_NAME):
         if found := cached_file(source, name, _raise_exceptions_for_missing_entries=False):
             if not name.endswith(".json"):

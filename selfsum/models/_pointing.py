@@ -53,6 +53,12 @@ class PointerSummarizer(SearchingSummarizer):
     def read(self, document: str) -> Tokens:
         return self._words(document).source
 
+    def _check_readable(self, documents: Sequence[str]) -> None:
+        "It copies the words that it does not know."
+
+    def _rows(self, documents: Sequence[str]) -> list[list[int]]:
+        return [self.read(document).ids for document in documents]
+
     def tokens(self, document: str, summary: str) -> Tokens:
         return self._words(document).tokenize(summary)
 

@@ -14,7 +14,8 @@ from typing import Any, Literal
 
 from ..errors import SelfsumError
 from ._length import prompt_for
-from .loading import from_scratch, load_config, locate
+from .loading import _base_of, from_scratch, load_config, locate
+from .tokens import Tokens, chat_frame, tokenize
 from ..runs._damage import read_json, writing
 
 # %% ../../nbs/lib/models/card.ipynb #0c0ab51c
@@ -43,32 +44,44 @@ Its settings, also in `selfsum.json`:
 """
 
 
-_USAGE = {
-    "encoder-decoder": """\
+_ENCODER_DECODER = """\
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
-inputs = tokenizer({prompt!r} + {reads}, truncation=True, max_length={max_document_tokens}, return_tensors="pt")
-print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))""",
-    "chat": """\
-from transformers import pipeline
+inputs = tokenizer({prompt!r} + {reads}.rstrip(), truncation=True, max_length={whole}, return_tensors="pt")
+{further}print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))"""
+_GLOBAL_ATTENTION = """\
+inputs["global_attention_mask"] = inputs["input_ids"] * 0
+inputs["global_attention_mask"][:, 0] = 1
+"""
+_DECODER_ONLY = """\
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-turn = {{"role": "user", "content": {prompt!r} + document}}
-print(pipeline("text-generation", folder)([turn], do_sample=False)[0]["generated_text"][-1]["content"])""",
-    "decoder-only": """\
-from transformers import pipeline
+tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
+{framing}
+written = model.generate(ids, attention_mask=torch.ones_like(ids))[0, ids.shape[1] :]
+print(tokenizer.decode(written, skip_special_tokens=True))"""
+_CHAT = """\
+turn = {{"role": "user", "content": {prompt!r} + document.rstrip()}}
+ids = tokenizer.apply_chat_template([turn], add_generation_prompt=True, enable_thinking=False)["input_ids"]
+ids = torch.tensor([ids[:-{closing}][:{kept}] + ids[-{closing}:]])  # cuts a long document"""
+_PLAIN = """\
+ids = {opening} + tokenizer.encode({prompt!r} + {reads}.rstrip(), add_special_tokens=False)
+ids = torch.tensor([ids[:{kept}] + {tail}])  # cuts a long {reads}, and adds {cue!r}"""
 
-text = {prompt!r} + document + "\\n\\nTL;DR:"
-print(pipeline("text-generation", folder)(text, do_sample=False, return_full_text=False)[0]["generated_text"])""",
-}
 
-
-def _usage(model: Any, tokenizer: Any) -> str:
+def _usage(model: Any, tokenizer: Any, reads: str, settings: Mapping[str, Any], longest: Tokens) -> str:
     "The code that runs `model`. A network of our own gives its own."
-    family = (
-        "encoder-decoder" if model.config.is_encoder_decoder else "chat" if tokenizer.chat_template else "decoder-only"
-    )
-    return getattr(model.config, "usage", _USAGE[family])
+    values = {**settings, "reads": reads, "whole": len(longest.ids), "kept": len(longest.head + longest.body)}
+    if model.config.is_encoder_decoder:
+        further = _GLOBAL_ATTENTION if model.config.model_type == "led" else ""
+        return getattr(model.config, "usage", _ENCODER_DECODER).format(further=further, **values)
+    if tokenizer.chat_template and reads == "document":
+        return _DECODER_ONLY.format(framing=_CHAT.format(closing=len(longest.tail), **values))
+    opening = longest.head[: len(longest.head) - len(tokenize(tokenizer, "a", settings["prompt"], ([], [])).head)]
+    framing = _PLAIN.format(opening=opening, tail=longest.tail, cue=tokenizer.decode(longest.tail), **values)
+    return _DECODER_ONLY.format(framing=framing)
 
 
 def save_model(
@@ -78,11 +91,18 @@ def save_model(
     role: Role,
     settings: Mapping[str, Any],  # how to use the model; holds `prompt` and `max_document_tokens` at least
     history: str,  # a sentence on how it was trained
+    longest: Tokens | None = None,  # what it is given for a text over the limit; by default as a summarizer is
 ) -> None:
     partial = folder.with_name(folder.name + ".partial")
     stored = json.dumps({"role": role, **settings}, indent=2)
     reads, does = ("document", "summarizes it") if role == "summarizer" else ("summary", "predicts its document")
-    usage = _usage(model, tokenizer).format(reads=reads, **settings)
+    if longest is None:
+        frame, limit = (
+            None if model.config.is_encoder_decoder else chat_frame(tokenizer)[:2],
+            settings["max_document_tokens"],
+        )
+        longest = tokenize(tokenizer, "a " * limit, settings["prompt"], frame).cut(limit)
+    usage = _usage(model, tokenizer, reads, settings, longest)
     ending = "`selfsum summarize` also trims the result to whole sentences.\n\n" if settings.get("words") else ""
     card = _CARD.format(ending=ending, role=role, history=history, reads=reads, does=does, usage=usage, settings=stored)
     shutil.rmtree(partial, ignore_errors=True)
@@ -98,9 +118,16 @@ def save_model(
 _T5_PROMPTS = {"summarizer": "summarize: ", "predictor": "Write an article based on this summary: "}
 
 
+def _settings_file(name: str | Path) -> Path:
+    "An adapter that has none takes its base's."
+    file = Path(locate(name), "selfsum.json")
+    base = not file.exists() and not from_scratch(name) and _base_of(name)
+    return _settings_file(base) if base else file
+
+
 def stored_settings(name: str | Path, role: Role) -> dict[str, Any]:
     "How the model `name` expects to be used in `role`. There is always a `prompt`."
-    file = Path(locate(name), "selfsum.json")
+    file = _settings_file(name)
     if not file.exists():
         if from_scratch(name):
             return {"prompt": ""}
@@ -118,7 +145,7 @@ def own_settings(name: str | Path, words: int | None) -> dict[str, Any]:
     "A summarizer's `stored_settings`, with the prompt for a length of `words` unless it was trained on another."
     stored = stored_settings(name, "summarizer")
     if words:
-        config, trained = load_config(name), Path(locate(name), "selfsum.json").exists()
+        config, trained = load_config(name), _settings_file(name).exists()
         if not trained or (stored.get("words") and stored["prompt"] == prompt_for(config, stored["words"])):
             stored["prompt"] = prompt_for(config, words) or stored["prompt"]
     return stored

@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers.modeling_outputs import BaseModelOutput
 
 from .._released import moved_decoders
-from ._following import Followed, follow, packable, packed
+from ._following import Followed, follow, layer_types, packable, packed, positions_of
 
 # %% ../../nbs/lib/models/decoders.ipynb #b9c5d6ec
 class Step(NamedTuple):
@@ -44,10 +43,6 @@ class Decoder(ABC):
         "What follows each `wanted` one of `ids`, (summaries, tokens). A document's summaries stand in a row."
         raise NotImplementedError
 
-    def primed(self) -> Self:
-        "A decoder that has done all the work that the rows of one document can share when they are fed."
-        return self
-
     def rows(self, index: Tensor) -> Self:
         "Another decoder with these rows, repeated or left out as `index` says. Feeding it leaves this one as it is."
         other = copy(self)
@@ -63,6 +58,10 @@ def _cache_rows(cache: Any, index: Tensor) -> Any:
         other.cross_attention_cache = _cache_rows(cache.cross_attention_cache, index)
     else:
         other.layers = [copy(layer) for layer in cache.layers]
+        for layer in other.layers:  # a recurrent one keeps its states in dictionaries, and counts in place
+            for name, value in vars(layer).items():
+                if isinstance(value, dict) or (isinstance(value, Tensor) and not value.dim()):
+                    setattr(layer, name, value.clone() if isinstance(value, Tensor) else dict(value))
         other.reorder_cache(index)
     return other
 
@@ -70,21 +69,31 @@ def _cache_rows(cache: Any, index: Tensor) -> Any:
 def _cache_name(model: Any) -> str:
     return "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
 
+
+def _ready(model: Any, mask: Tensor) -> Tensor:
+    "A padding `mask` in the form that fused attention takes. transformers would wait for the device to inspect it."
+    return mask.bool()[:, None, None] if model.config._attn_implementation == "sdpa" else mask
+
 # %% ../../nbs/lib/models/decoders.ipynb #42d547be
 class Seq2SeqDecoder(Decoder):
     def __init__(self, model: Any, ids: Tensor, mask: Tensor) -> None:
         self.model, self.mask, self.name = model, mask.long(), _cache_name(model)
-        self.encoded, self.cache = model.get_encoder()(input_ids=ids, attention_mask=self.mask)[0], None
+        read = model.get_encoder()(input_ids=ids, attention_mask=self.mask)
+        self.encoded, self.cache, self._read = read[0], None, type(read)
 
     def _select(self, index: Tensor) -> None:
         self.encoded, self.mask = self.encoded[index], self.mask[index]
         self.cache = None if self.cache is None else _cache_rows(self.cache, index)
 
     def feed(self, ids: Tensor) -> Step:
+        seen = None
+        if self.cache is not None and ids.shape[1] == 1 and layer_types(self.model) == {"full_attention"}:
+            seen = _ready(self.model, ids.new_ones(len(ids), self.cache.get_seq_length() + 1))
         output = self.model(
-            encoder_outputs=BaseModelOutput(last_hidden_state=self.encoded),
-            attention_mask=self.mask,
+            encoder_outputs=self._read(last_hidden_state=self.encoded),
+            attention_mask=_ready(self.model, self.mask),
             decoder_input_ids=ids,
+            decoder_attention_mask=seen,
             use_cache=True,
             output_hidden_states=True,
             **{self.name: self.cache},
@@ -94,7 +103,7 @@ class Seq2SeqDecoder(Decoder):
 
     def follow(self, ids: Tensor, wanted: Tensor) -> Followed:
         def inputs(encoded: Tensor, mask: Tensor, ids: Tensor) -> dict[str, Any]:
-            read = BaseModelOutput(last_hidden_state=encoded)
+            read = self._read(last_hidden_state=encoded)
             return {"encoder_outputs": read, "attention_mask": mask, "decoder_input_ids": ids}
 
         index = repeated(len(self.mask), len(ids) // len(self.mask), ids.device)
@@ -111,21 +120,16 @@ class CausalDecoder(Decoder):
         self.cache = None if self.cache is None else _cache_rows(self.cache, index)
 
     def _run(self, ids: Tensor, **options: Any) -> Any:
-        inputs = {"attention_mask": self.mask, "position_ids": _positions(self.mask)[:, -ids.shape[1] :]}
+        sees_all = ids.shape[1] == 1 and layer_types(self.model) == {"full_attention"} and packable(self.model, 1)
+        mask = _ready(self.model, self.mask) if sees_all else self.mask
+        inputs = {"attention_mask": mask, "position_ids": positions_of(self.mask)[:, -ids.shape[1] :]}
         output = self.model(input_ids=ids, use_cache=True, **inputs, **{self.name: self.cache}, **options)
         self.cache = output[self.name]
         return output
 
-    def _prime(self) -> Self:
+    def feed(self, ids: Tensor) -> Step:
         if self.cache is None:
             self._run(self.prompts, logits_to_keep=1)
-        return self
-
-    def primed(self) -> Self:
-        return copy(self)._prime()
-
-    def feed(self, ids: Tensor) -> Step:
-        self._prime()
         self.mask = F.pad(self.mask, (0, ids.shape[1]), value=1)
         output = self._run(ids, output_hidden_states=True)
         return Step(output.logits, output.hidden_states[-1])
@@ -134,17 +138,13 @@ class CausalDecoder(Decoder):
         (count, width), length = self.prompts.shape, ids.shape[1]
         times = len(ids) // count
         if times > 1 and packable(self.model, width + times * length):
-            inputs, wanted = packed(self.prompts, self.mask, ids), wanted.reshape(count, -1)
+            inputs, wanted = packed(self.model, self.prompts, self.mask, ids), wanted.reshape(count, -1)
         else:
             index = repeated(count, times, ids.device)
             mask = F.pad(self.mask[index], (0, length), value=1)
             whole = torch.cat([self.prompts[index], ids], dim=1)
-            inputs = {"input_ids": whole, "attention_mask": mask, "position_ids": _positions(mask)}
+            inputs = {"input_ids": whole, "attention_mask": mask, "position_ids": positions_of(mask)}
         return follow(self.model, inputs, F.pad(wanted, (width, 0)), {"input_ids": ids[:1, :1]})
-
-
-def _positions(mask: Tensor) -> Tensor:
-    return (mask.cumsum(1) - 1).clamp(min=0)
 
 
 def repeated(count: int, times: int, device: torch.device) -> Tensor:

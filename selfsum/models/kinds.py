@@ -10,40 +10,67 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
-from transformers import GenerationConfig
+from transformers import LogitsProcessorList, NoRepeatNGramLogitsProcessor
 
 from ._pointing import PointerSummarizer
-from .beams import SearchingSummarizer
 from .decoders import CausalDecoder
 from .loading import DEFAULT_MODEL, load_config, position_limit
 from .pointer import PointerConfig
 from .summarizer import Summarizer
-from .tokens import Tokens, chat_frame, pad, tokenize
+from .tokens import Tokens, _templated, chat_frame, pad, predictor_frame, tokenize
 
-# %% ../../nbs/lib/models/kinds.ipynb #0dce2558
-class CausalSummarizer(SearchingSummarizer):
+# %% ../../nbs/lib/models/kinds.ipynb #ce31b000
+class CausalSummarizer(Summarizer):
     decoder_kind = CausalDecoder
 
     def _special_tokens(self) -> tuple[list[int], int]:
-        self._frame = chat_frame(self.tokenizer)
+        self._frame, self._opening = chat_frame(self.tokenizer), ""
+        if self.tokenizer.chat_template and self.tokenizer.is_fast:  # its last token may run on into the prompt
+            self._frame, self._opening = self._frame._replace(opening=[]), _templated(self.tokenizer, "user")[0]
         return self._frame.closing[-1:], self._frame.end
 
     def _longest_summary(self) -> int:
         return super()._longest_summary() // 2  # it shares the model's positions with the document
 
-    def _generation_config(self) -> Any:
-        lengths = {name: getattr(self.settings, name) for name in ("max_new_tokens", "min_new_tokens", "num_beams")}
-        return GenerationConfig(eos_token_id=self.end, pad_token_id=self.padding, do_sample=False, **lengths)
+    def _uncut(self, document: str) -> Tokens:
+        prompt, (opening, closing, _) = self._opening + (self.settings.prompt or ""), self._frame
+        return tokenize(self.tokenizer, document, prompt, (opening, closing[:-1]))  # the last is the prefix
 
     def read(self, document: str) -> Tokens:
-        tokens = tokenize(self.tokenizer, document, self.settings.prompt or "", self._frame[:2])
-        tokens, limit = tokens._replace(tail=tokens.tail[:-1]), position_limit(self.model)  # the last is the prefix
-        return tokens.cut(self.settings.max_document_tokens, limit and limit - self.settings.max_new_tokens - 1)
+        limit, settings = position_limit(self.model), self.settings
+        return self._uncut(document).cut(settings.max_document_tokens, limit and limit - settings.max_new_tokens - 1)
 
     def inputs(self, documents: Sequence[str]) -> tuple[Tensor, Tensor]:
-        ids, mask = pad([self.read(document).ids[::-1] for document in documents], self.padding, self.model.device)
+        return self._left_padded(self._rows(documents))
+
+    def _left_padded(self, rows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
+        ids, mask = pad([row[::-1] for row in rows], self.padding, self.model.device)
         return ids.flip(1), mask.flip(1)
+
+    def _search(self, documents: Sequence[str]) -> list[list[int]]:
+        ids, mask = self._left_padded([row + self.prefix for row in self._rows(documents)])
+        start, rules = ids.shape[1], LogitsProcessorList()
+        if size := self.settings.no_repeat_ngram_size:
+            rules.append(lambda written, scores: NoRepeatNGramLogitsProcessor(size)(written[:, start:], scores))
+        with torch.no_grad(), self.settings.autocast():
+            output = self.model.generate(input_ids=ids, attention_mask=mask.long(), logits_processor=rules)
+        return list(map(self._until_stop, output[:, start:].tolist()))
+
+    def _longest_input(self) -> Tokens:
+        tokens = super()._longest_input()
+        return tokens._replace(tail=tokens.tail + self.prefix)
+
+# %% ../../nbs/lib/models/kinds.ipynb #c5d01e25
+class _CausalPredicting(CausalSummarizer):
+    def _special_tokens(self) -> tuple[list[int], int]:
+        self._frame, self._opening = predictor_frame(self.tokenizer, ""), ""
+        return self._frame.closing[-1:], self._frame.end
+
+    def configure(self, **changes: Any) -> None:
+        super().configure(**changes)
+        self._frame = predictor_frame(self.tokenizer, self.settings.prompt or "")
 
 # %% ../../nbs/lib/models/kinds.ipynb #fde787bc
 _all_ = ["PointerSummarizer"]
@@ -59,6 +86,7 @@ def load_summarizer(name: str | Path = DEFAULT_MODEL, **settings: Any) -> Summar
     return _kind(load_config(name))(name, **settings)
 
 # %% ../../nbs/lib/models/kinds.ipynb #c8526300
-def summarizer_of(model: Any, tokenizer: Any, **settings: Any) -> Summarizer:
+def summarizer_of(model: Any, tokenizer: Any, role: str = "summarizer", **settings: Any) -> Summarizer:
     "The same for a model that is loaded already."
-    return _kind(model.config)(loaded=(model, tokenizer), **settings)
+    predicts = role == "predictor" and not model.config.is_encoder_decoder
+    return (_CausalPredicting if predicts else _kind(model.config))(loaded=(model, tokenizer), **settings)

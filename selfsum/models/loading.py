@@ -11,17 +11,24 @@ import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import torch
 import transformers
 from safetensors import SafetensorError
+from transformers.utils import cached_file, find_adapter_config_file
 
 from ..errors import SelfsumError, first_line
+from ._adapters import merged
+from ._devices import device_named, mention_unusable_gpu, on_device
+from ._linear import adopt
 from .pointer import POINTER
-from ..runs._damage import damaged_file
-from ..runs.ranks import process_state
+from ..runs._damage import damaged_file, read_json
 from ..settings import Settings
 
 # %% ../../nbs/lib/models/loading.ipynb #6c5b46ed
@@ -29,7 +36,7 @@ DEFAULT_MODEL = "google/flan-t5-small"
 
 
 def default_device() -> torch.device:
-    return torch.device(process_state().device)
+    return device_named("auto")
 
 
 Precision = Literal["auto", "bf16", "float32"]
@@ -38,11 +45,13 @@ Precision = Literal["auto", "bf16", "float32"]
 @dataclass(frozen=True, kw_only=True)
 class DeviceSettings(Settings):
     precision: Precision = "auto"
+    device: str = "auto"  # or cpu, mps, cuda, cuda:1, ...
 
     @property
     def bf16(self) -> bool:
         if self.precision == "auto":
-            return default_device().type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+            on_cuda = device_named(self.device).type == "cuda"
+            return on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
         return self.precision == "bf16"
 
     def _suit(self, model: Any) -> None:
@@ -51,7 +60,7 @@ class DeviceSettings(Settings):
             model.set_attn_implementation("eager")
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(default_device().type, torch.bfloat16) if self.bf16 else nullcontext()
+        return torch.autocast(device_named(self.device).type, torch.bfloat16) if self.bf16 else nullcontext()
 
 
 @contextmanager
@@ -104,17 +113,80 @@ def _loading(name: str | Path) -> Iterator[str]:
         ) from error
 
 
+_on_the_hub = cache(find_adapter_config_file)
+
+
+def _base_of(name: str | Path) -> str | None:
+    "The base model, if `name` is an adapter."
+    with _loading(name) as source:
+        file = (find_adapter_config_file if Path(source).is_dir() else _on_the_hub)(source)
+    if not file:
+        return None
+    base = read_json(Path(file), "Restore it.").get("base_model_name_or_path")
+    if not base or Path(base).resolve() == Path(source).resolve():
+        raise SelfsumError(f"{file} must name another model as base_model_name_or_path.")
+    return str(base)
+
+
 def load_config(name: str | Path) -> Any:
+    if base := _base_of(name):
+        try:
+            return load_config(base)
+        except SelfsumError as error:
+            raise SelfsumError(f"{error} It is the base of the adapter {name}.") from error
     with _loading(name) as source:
         return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
 
 
 def load_tokenizer(name: str | Path) -> Any:
     "A tokenizer that pads and cuts on the right, whatever its checkpoint prefers."
+    base = _base_of(name)
     with _loading(name) as source:
-        return transformers.AutoTokenizer.from_pretrained(
+        if base and not cached_file(source, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False):
+            return load_tokenizer(base)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
             source, padding_side="right", truncation_side="right", trust_remote_code=False
         )
+    added = tokenizer.added_tokens_decoder  # with no files, transformers makes a tokenizer of these alone
+    ordinary = (tokenizer.convert_ids_to_tokens(i) or "" for i in range(len(tokenizer)) if i not in added)
+    if not any(map(str.isalnum, chain.from_iterable(ordinary))):
+        raise SelfsumError(f"{name} has no tokenizer. Save the model's own into it, with `tokenizer.save_pretrained`.")
+    return tokenizer
+
+
+def _read(name: str | Path, kind: Any, options: dict[str, Any]) -> Any:
+    if not (base := _base_of(name)):
+        with _loading(name) as source:
+            model, found = kind.from_pretrained(source, trust_remote_code=False, output_loading_info=True, **options)
+        if missing := sorted(found["missing_keys"]):
+            raise SelfsumError(f"{name} is of the wrong kind: as a {type(model).__name__} it lacks {missing[0]}.")
+        return model
+    from peft import PeftModel
+
+    plain = {key: value for key, value in options.items() if key not in ("quantization_config", "device_map")}
+    model = _read(base, kind, plain)
+    with _loading(name) as source:
+        try:
+            handle = PeftModel.from_pretrained(model, source, torch_device="cpu")
+        except RuntimeError as error:
+            raise SelfsumError(
+                f"The adapter {name} does not fit {base}: {str(error).splitlines()[-1].strip()}"
+            ) from error
+    if handle.active_peft_config.is_prompt_learning:
+        raise SelfsumError(f"{name} is a learnt prompt, which cannot be merged into {base} as LoRA can.")
+    model = merged(handle).requires_grad_()
+    if plain.keys() == options.keys():
+        return model
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # transformers quantizes only as it reads files
+        model.save_pretrained(folder)
+        return _read(folder, kind, options)
+
+
+def _attend_to_the_first(encoder: Any, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> None:
+    "LED's authors give the first token global attention when it summarizes."
+    if inputs.get("global_attention_mask") is None and inputs.get("input_ids") is not None:
+        inputs["global_attention_mask"] = torch.zeros_like(inputs["input_ids"])
+        inputs["global_attention_mask"][:, 0] = 1
 
 
 def load_model(
@@ -122,33 +194,55 @@ def load_model(
     kind: Any,  # the class to load with, such as `transformers.AutoModelForSeq2SeqLM`
     **options: Any,  # passed to `from_pretrained`
 ) -> Any:
-    "A float32 model on the default device, with dropout off."
-    with _loading(name) as source:
-        model, found = kind.from_pretrained(
-            source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
-        )
-    if missing := sorted(found["missing_keys"]):
-        raise SelfsumError(f"{name} is of the wrong kind: as a {type(model).__name__} it lacks {missing[0]}.")
+    "A model on the default device, with dropout off. It is float32 unless `options` say otherwise."
     with memory_advice("the size of the model"):
-        return model.to(default_device()).eval()
+        model = _read(name, kind, {"dtype": torch.float32} | options).to(default_device()).eval()
+    if model.device.type == "cpu":
+        mention_unusable_gpu()
+        adopt(model)
+    if model.config.model_type == "led":
+        model.get_encoder().register_forward_pre_hook(_attend_to_the_first, with_kwargs=True)
+    return model
 
 
-def load_writer(name: str | Path, pointer: bool = True) -> Any:
+def load_writer(name: str | Path, pointer: bool = True, **options: Any) -> Any:
     "A model that writes text: an encoder-decoder, a decoder-only model or, if allowed, a pointer-generator."
     config = load_config(name)
     if getattr(config, "summarizer_only", False) and not pointer:
         raise SelfsumError(f"{name} is a {config.model_type}, which can only be a summarizer.")
     if config.is_encoder_decoder:
-        return load_model(name, transformers.AutoModelForSeq2SeqLM)
+        return load_model(name, transformers.AutoModelForSeq2SeqLM, **options)
     if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
         raise SelfsumError(f"{name} is of the wrong kind: an encoder such as {config.model_type} cannot write text.")
-    return load_model(name, transformers.AutoModelForCausalLM)
+    return load_model(name, transformers.AutoModelForCausalLM, **options)
 
 
-def position_limit(model: Any) -> int | None:
+def position_limit(model: Any, side: Literal["encoder", "decoder"] = "encoder") -> int | None:
     "The longest sequence that `model` has positions for; `None` if, like T5, it has no such limit."
-    limit: int | None = getattr(model.config, "max_position_embeddings", None)
-    return limit
+    config = getattr(model.config, side, None) or getattr(model.config, "text_config", None) or model.config
+    names = f"max_{side}_position_embeddings", "max_position_embeddings"
+    return next((int(limit) for name in names if (limit := getattr(config, name, None))), None)
+
+# %% ../../nbs/lib/models/loading.ipynb #a4a27812
+Weights = Literal["float32", "bf16", "4bit"]
+
+
+def load_held(name: str | Path, weights: Weights | None, settings: DeviceSettings, **options: Any) -> Any:
+    "`load_writer` on the device of `settings`, with its weights held so."
+    narrow = settings.bf16 and (weights == "4bit" or (not weights and load_config(name).dtype == torch.bfloat16))
+    dtype = torch.bfloat16 if narrow or weights == "bf16" else torch.float32
+    if weights == "4bit":
+        if not find_spec("bitsandbytes"):
+            raise SelfsumError("Weights in 4 bits need the package bitsandbytes. Install it, or set weights to bf16.")
+        packing = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True, "bnb_4bit_compute_dtype": dtype}
+        options["quantization_config"] = transformers.BitsAndBytesConfig(load_in_4bit=True, **packing)
+        options["device_map"] = {"": device_named(settings.device)}
+    with on_device(settings.device):
+        model = load_writer(name, dtype=dtype, **options)
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):  # it would repack 4 bits in a way that has no backward pass
+            layer.support_avx512bf16_for_cpu = False
+    return model
 
 # %% ../../nbs/lib/models/loading.ipynb #7781eb74
 def from_scratch(name: object) -> bool:

@@ -25,12 +25,13 @@ from .decoders import Decoder, Seq2SeqDecoder
 from selfsum.models.loading import (
     DEFAULT_MODEL,
     DeviceSettings,
+    Weights,
+    load_held,
     load_tokenizer,
-    load_writer,
     memory_advice,
     position_limit,
 )
-from .tokens import Tokens, decoder_prefix, detokenize, pad, tokenize
+from .tokens import Tokens, check_embedded, check_readable, decoder_prefix, detokenize, pad, tokenize
 from ..settings import Settings, bounded, given
 from ..text import split_units
 
@@ -53,19 +54,32 @@ class Decoding(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SummarizerSettings(Decoding, DeviceSettings):
-    pass
+    weights: Weights | None = None  # how they are held; None is bf16 if checkpoint and precision are, else float32
 
 # %% ../../nbs/lib/models/summarizer.ipynb #b271a125
-def _checkpoint_settings(model: Any) -> dict[str, Any]:
-    "The decoding that a checkpoint's authors chose, in our names."
-    theirs = model.generation_config
+_RULES = (
+    *("repetition_penalty", "encoder_repetition_penalty", "encoder_no_repeat_ngram_size"),
+    *("bad_words_ids", "sequence_bias", "suppress_tokens", "begin_suppress_tokens"),
+)
+
+
+def _checkpoint_settings(model: Any, prefix: Sequence[int]) -> dict[str, Any]:
+    "The decoding that a checkpoint's authors chose, in our names. Their lengths count tokens that ours do not."
+    theirs, forced = model.generation_config, len(prefix) - 1
+
+    def length(new: int | None, whole: int | None, least: int, last: bool = False) -> int | None:
+        return max((new or (whole or 0) - 1) - forced - last, least) if new or whole else None
+
+    decay = theirs.exponential_decay_length_penalty or (None, None)
     return given(
         max_document_tokens=position_limit(model),
-        max_new_tokens=theirs.max_new_tokens or theirs.max_length,
-        min_new_tokens=theirs.min_new_tokens or theirs.min_length,
+        max_new_tokens=length(theirs.max_new_tokens, theirs.max_length, 1, theirs.forced_eos_token_id is not None),
+        min_new_tokens=length(theirs.min_new_tokens, theirs.min_length, 0),
         num_beams=theirs.num_beams,
         no_repeat_ngram_size=theirs.no_repeat_ngram_size,
         length_penalty=theirs.length_penalty,
+        length_decay_start=decay[0],
+        length_decay_factor=decay[1],
     )
 
 
@@ -82,45 +96,52 @@ class Summarizer(SummarizerOfRelease):
     ) -> None:
         asked = SummarizerSettings.of(settings)  # refuse a bad setting before the slow part
         stored = {"prompt": ""} if loaded else own_settings(name, asked.words)
+        self.settings = asked
         self.model, self.tokenizer = loaded or (self._load(name), load_tokenizer(name))
         if asked.words and asked.words != stored.get("words"):
             settings |= token_limits(asked.words, {name: getattr(asked, name) for name in settings})
-        chosen = _checkpoint_settings(self.model) | stored | settings
-        chosen["prompt"] = stored["prompt"] if chosen["prompt"] is None else chosen["prompt"]
         self.prefix, self.end = self._special_tokens()
+        chosen = _checkpoint_settings(self.model, self.prefix) | stored | settings
+        chosen["prompt"] = stored["prompt"] if chosen["prompt"] is None else chosen["prompt"]
         self.padding: int = self.tokenizer.pad_token_id or 0
-        size = self.model.config.get_text_config(decoder=True).vocab_size
-        self.invisible = [token for token in self.tokenizer.all_special_ids if token != self.end and token < size]
+        theirs, size = self.model.generation_config, self.model.config.get_text_config(decoder=True).vocab_size
+        special = {i for i, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+        self.invisible = sorted(i for i in special.union(self.tokenizer.all_special_ids) if i != self.end and i < size)
+        stops = theirs.eos_token_id if isinstance(theirs.eos_token_id, list) else [theirs.eos_token_id]
+        self._stops = [self.end, *(token for token in stops if token not in (None, self.end))]
+        self._rules = given(**{name: getattr(theirs, name) for name in _RULES})
+        self._stops_early = (theirs.early_stopping or False) if (theirs.num_beams or 1) > 1 else True
         self.settings = SummarizerSettings.of(chosen)
         self.configure()
 
     def _load(self, name: str | Path) -> Any:
-        return load_writer(name)
+        return load_held(name, self.settings.weights, self.settings)
 
     def _special_tokens(self) -> tuple[list[int], int]:
         "What is fed before a summary's first token, and the token that ends it."
         return decoder_prefix(self.model, self.tokenizer), self.tokenizer.eos_token_id
 
     def _longest_summary(self) -> int:
-        return (position_limit(self.model) or 1_000_000) - len(self.prefix)
+        return (position_limit(self.model, "decoder") or 1_000_000) - len(self.prefix)
 
     def _generation_config(self) -> Any:
         settings, (start, *forced) = self.settings, self.prefix
-        beams = {"early_stopping": True, "length_penalty": settings.length_penalty} if settings.num_beams > 1 else {}
         decay = (settings.length_decay_start, settings.length_decay_factor)
-        return GenerationConfig(
-            decoder_start_token_id=start,
-            forced_bos_token_id=forced[0] if forced else None,
-            eos_token_id=self.end,
-            pad_token_id=self.padding,
-            do_sample=False,
-            max_new_tokens=settings.max_new_tokens + len(forced),
-            min_new_tokens=settings.min_new_tokens + len(forced),
-            num_beams=settings.num_beams,
-            no_repeat_ngram_size=settings.no_repeat_ngram_size,
-            exponential_decay_length_penalty=None if settings.length_decay_start is None else decay,
-            **beams,
-        )
+        own: dict[str, Any] = {
+            "eos_token_id": self._stops if self._stops[1:] else self.end,
+            "pad_token_id": self.padding,
+            "do_sample": False,
+            "max_new_tokens": settings.max_new_tokens + len(forced),
+            "min_new_tokens": settings.min_new_tokens + len(forced),
+            "num_beams": settings.num_beams,
+            "exponential_decay_length_penalty": None if settings.length_decay_start is None else decay,
+        }
+        if settings.num_beams > 1:
+            own |= {"early_stopping": self._stops_early, "length_penalty": settings.length_penalty}
+        if self.model.config.is_encoder_decoder:
+            own |= {"decoder_start_token_id": start, "forced_bos_token_id": forced[0] if forced else None}
+            own |= {"no_repeat_ngram_size": settings.no_repeat_ngram_size}
+        return GenerationConfig(**own, **self._rules)
 
     def configure(self, **changes: Any) -> None:
         "Change some settings, keeping the weights."
@@ -134,18 +155,28 @@ class Summarizer(SummarizerOfRelease):
         "The highest id that stands for text, where a model may have more logits than that."
         return len(self.tokenizer) - 1
 
+    def _uncut(self, document: str) -> Tokens:
+        return tokenize(self.tokenizer, document, self.settings.prompt or "")
+
     def read(self, document: str) -> Tokens:
         "The document's tokens as the model sees them: prompted and cut."
-        tokens = tokenize(self.tokenizer, document, self.settings.prompt or "")
-        return tokens.cut(self.settings.max_document_tokens, position_limit(self.model))
+        return self._uncut(document).cut(self.settings.max_document_tokens, position_limit(self.model))
 
     def cuts(self, document: str) -> bool:
         "Whether `read` drops the end of `document`."
-        return len(self.read(document).body) < len(tokenize(self.tokenizer, document, self.settings.prompt or "").body)
+        return len(self.read(document).body) < len(self._uncut(document).body)
+
+    def _check_readable(self, documents: Sequence[str]) -> None:
+        check_readable(self.tokenizer, documents, "summarizer")
+
+    def _rows(self, documents: Sequence[str]) -> list[list[int]]:
+        rows = [self.read(document).ids for document in documents]
+        check_embedded(self.model, self.tokenizer, (max(row, default=0) for row in rows))
+        return rows
 
     def inputs(self, documents: Sequence[str]) -> tuple[Tensor, Tensor]:
         "Token ids and attention mask, both (documents, tokens)."
-        return pad([self.read(document).ids for document in documents], self.padding, self.model.device)
+        return pad(self._rows(documents), self.padding, self.model.device)
 
     def tokens(self, document: str, summary: str) -> Tokens:
         "The tokens with which the model would write `summary` for `document`."
@@ -187,8 +218,13 @@ class Summarizer(SummarizerOfRelease):
         input_ids, mask = self.inputs(documents)
         with torch.no_grad(), self.settings.autocast():
             output = self.model.generate(input_ids=input_ids, attention_mask=mask.long())
-        rows = output[:, len(self.prefix) :].tolist()
-        return [row[: row.index(self.end) + 1] if self.end in row else row for row in rows]
+        return list(map(self._until_stop, output[:, len(self.prefix) :].tolist()))
+
+    def _until_stop(self, ids: list[int]) -> list[int]:
+        "What `generate` wrote, less its padding. Whichever token stopped it, our end token closes it."
+        if (stop := next((i for i, token in enumerate(ids) if token in self._stops), None)) is None:
+            return ids
+        return [*ids[: stop + (ids[stop] not in (self.end, *self.invisible))], self.end]
 
     def _sample(
         self, documents: Sequence[str], count: int, rngs: Sequence[torch.Generator], sampler: Any
@@ -208,14 +244,18 @@ class Summarizer(SummarizerOfRelease):
         bodies = [self.tokens(document, option).body for option in options]
         return [*next((body for body in bodies if len(body) >= least), max(bodies, key=len)), self.end]
 
+    def _delivered(self, documents: Sequence[str], found: list[list[int]]) -> list[list[int]]:
+        words = self.settings.words
+        return [self._fitted(*pair, words) for pair in zip(documents, found, strict=True)] if words else found
+
     def generate(self, documents: Sequence[str]) -> list[list[int]]:
         "The tokens chosen for one batch of documents, with the end token unless the length cap cut them."
-        found, words = self._search(documents), self.settings.words
-        return [self._fitted(*pair, words) for pair in zip(documents, found, strict=True)] if words else found
+        return self._delivered(documents, self._search(documents))
 
     def __call__(self, documents: Sequence[str], batch_size: int = 16) -> list[str]:
         "A summary for each document, in order. A blank document gets an empty one."
         _expect_lists(documents=documents)
+        self._check_readable(documents)
         summaries = [""] * len(documents)
         order = sorted((i for i, text in enumerate(documents) if text.strip()), key=lambda i: -len(documents[i]))
         with memory_advice("batch_size", "max_document_tokens"):
@@ -225,5 +265,10 @@ class Summarizer(SummarizerOfRelease):
                     summaries[i] = self.text(documents[i], [token for token in ids if token != self.end])[0]
         return summaries
 
+    def _longest_input(self) -> Tokens:
+        "All that the model is given for a document that is over the limit."
+        return self.read("a " * (self.settings.max_document_tokens + 1))
+
     def save(self, folder: Path, history: str) -> None:
-        save_model(folder, self.model, self.tokenizer, "summarizer", self.settings.part(Decoding), history)
+        settings = self.settings.part(Decoding)
+        save_model(folder, self.model, self.tokenizer, "summarizer", settings, history, self._longest_input())

@@ -7,14 +7,18 @@ __all__ = ['Tokens', 'tokenize', 'decoder_prefix', 'piece_indices', 'word_indice
            'chat_frame']
 
 # %% ../../nbs/lib/models/tokens.ipynb #8af7aac4
+import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from os.path import commonprefix
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor
 
+from ..errors import SelfsumError, say
 from ..text import Word, split_words
 
 # %% ../../nbs/lib/models/tokens.ipynb #ae9a9237
@@ -41,6 +45,32 @@ def _frame(tokenizer: Any) -> tuple[list[int], list[int]]:
     return ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
 
 
+_CONTROL = re.compile(r"<extra_id_\d+>|<\|.*(begin|start|end|eo[mst]|system|user|assistant|reserved).*\|>")
+_controls: WeakKeyDictionary[Any, re.Pattern[str]] = WeakKeyDictionary()
+
+
+def _control_tokens(tokenizer: Any) -> re.Pattern[str]:
+    "Finds the tokens that the tokenizer has a role for, those of its chat template, and those named as such are."
+    if tokenizer not in _controls:
+        found = {token for token in tokenizer.special_tokens_map.values() if isinstance(token, str)}
+        for token in map(str, tokenizer.added_tokens_decoder.values()):
+            if _CONTROL.fullmatch(token) or (token[0] in "<[" and token in str(tokenizer.chat_template)):
+                found.add(token)
+        _controls[tokenizer] = re.compile("|".join(re.escape(token) for token in sorted(found) if token[1:]) or "(?!)")
+    return _controls[tokenizer]
+
+
+def _encoded(tokenizer: Any, text: str) -> list[tuple[int, tuple[int, int]]]:
+    "Each token's id and span."
+    options = {"add_special_tokens": False, "verbose": False}
+    if tokenizer.is_fast:
+        encoded = tokenizer(text, return_offsets_mapping=True, **options)
+        return list(zip(encoded["input_ids"], encoded["offset_mapping"], strict=True))
+    # A tokenizer written in Python gives no offsets, so each token takes the span of its word.
+    words = [(word, " " * (word.start > 0) + word.text) for word in split_words(text)]
+    return [(i, (word.start, word.end)) for word, spaced in words for i in tokenizer.encode(spaced, **options)]
+
+
 def tokenize(
     tokenizer: Any,
     text: str,
@@ -48,24 +78,30 @@ def tokenize(
     frame: tuple[list[int], list[int]] | None = None,  # the tokens around it all, if not the tokenizer's usual ones
 ) -> Tokens:
     "The tokens of `prompt + text`."
-    whole = (prompt + text).rstrip()
-    options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-    if tokenizer.is_fast:
-        encoded = tokenizer(whole, return_offsets_mapping=True, **options)
-        ids, offsets = encoded["input_ids"], encoded["offset_mapping"]
-    else:  # a tokenizer written in Python gives no offsets, so each token takes the span of its word
-        words = [(word, " " * (word.start > 0) + word.text) for word in split_words(whole)]
-        pieces = [(i, (word.start, word.end)) for word, spaced in words for i in tokenizer.encode(spaced, **options)]
-        ids, offsets = [i for i, _ in pieces], [span for _, span in pieces]
-    first = sum(end <= len(prompt) for _, end in offsets) if prompt else 0
-    spans = [(max(start - len(prompt), 0), end - len(prompt)) for start, end in offsets[first:]]
+    whole, ids, spans = (prompt + text).rstrip(), list[int](), list[tuple[int, int]]()
+    # A control token is broken before its first letter. `split_special_tokens` would leave T5's whole.
+    controls = _control_tokens(tokenizer).finditer(whole, len(prompt))
+    breaks = [found.start() + next((i for i, c in enumerate(found[0]) if i and c.isalnum()), 1) for found in controls]
+    for start, end in pairwise([0, *breaks, len(whole)]):
+        for token, (a, b) in _encoded(tokenizer, whole[start:end]):
+            ids.append(token)
+            spans.append((max(start + a - len(prompt), 0), start + b - len(prompt)))
+    first = sum(end <= 0 for _, end in spans) if prompt else 0
     before, after = frame or _frame(tokenizer)
-    return Tokens(before + ids[:first], ids[first:], after, spans)
+    return Tokens(before + ids[:first], ids[first:], after, spans[first:])
 
 
 def decoder_prefix(model: Any, tokenizer: Any) -> list[int]:
-    "What the decoder is given before it chooses anything: its start token and, for BART, `<s>`."
-    return [model.generation_config.decoder_start_token_id, *_frame(tokenizer)[0]]
+    "What the decoder is given before it chooses anything: its start token, and any that is forced, as BART's `<s>` is."
+    stored = model.generation_config
+    starts = stored.decoder_start_token_id, stored.bos_token_id, tokenizer.bos_token_id
+    if (start := next((token for token in starts if token is not None), None)) is None:
+        raise SelfsumError(
+            f"{model.name_or_path} has no decoder_start_token_id in its configuration, nor a bos_token_id."
+        )
+    if stored.forced_bos_token_id is not None:
+        return [start, stored.forced_bos_token_id]
+    return [start, *(token for token in _frame(tokenizer)[0] if token == tokenizer.bos_token_id != start)]
 
 
 def piece_indices(pieces: Sequence[Word], spans: Sequence[tuple[int, int]]) -> list[int]:
@@ -100,22 +136,75 @@ def detokenize(tokenizer: Any, ids: Sequence[int]) -> tuple[str, list[tuple[int,
         spans.append((start, min(max(done, start + 1), len(text))))
     return text, spans
 
-# %% ../../nbs/lib/models/tokens.ipynb #7058dcae
+# %% ../../nbs/lib/models/tokens.ipynb #912bede5
 class ChatFrame(NamedTuple):
     opening: list[int]  # before the user's text
     closing: list[int]  # between that and the model's reply
     end: int  # ends the reply
 
 
+_MARKER = "<selfsum>"
+
+
+def _templated(tokenizer: Any, *roles: str) -> list[str]:
+    "The text before, between and after turns of these `roles`."
+    turns = [{"role": role, "content": _MARKER} for role in roles]
+    options = {"tokenize": False, "add_generation_prompt": roles[-1] == "user", "enable_thinking": False}
+    return list(tokenizer.apply_chat_template(turns, **options).split(_MARKER))
+
+
+def _going_on(tokenizer: Any, text: str) -> list[int]:
+    "The tokens of `text` where it follows a word. At the start of a text, many tokenizers would add a space."
+    word, both = (tokenizer.encode(own, add_special_tokens=False) for own in ("a", f"a{text}"))
+    return list(both[len(word) :] if both[: len(word)] == word else tokenizer.encode(text, add_special_tokens=False))
+
+
 def chat_frame(tokenizer: Any) -> ChatFrame:
     "How a decoder-only model is asked for a summary."
     if not tokenizer.chat_template:
-        opening = _frame(tokenizer)[0]
-        return ChatFrame(opening, tokenizer.encode("\n\nTL;DR:", add_special_tokens=False), tokenizer.eos_token_id)
-    marker = "<selfsum>"
-    turns = [{"role": role, "content": marker} for role in ("user", "assistant")]
-    asked = tokenizer.apply_chat_template(turns[:1], tokenize=False, add_generation_prompt=True).split(marker)
-    answered = tokenizer.apply_chat_template(turns, tokenize=False).split(marker)[-1]
-    opening, closing, after = (tokenizer.encode(text, add_special_tokens=False) for text in (*asked, answered))
-    end = next((token for token in after if token in tokenizer.added_tokens_decoder), tokenizer.eos_token_id)
-    return ChatFrame(opening, closing, end)
+        return ChatFrame(_frame(tokenizer)[0], _going_on(tokenizer, "\n\nTL;DR:"), tokenizer.eos_token_id)
+    before, between = _templated(tokenizer, "user")
+    after = _going_on(tokenizer, _templated(tokenizer, "user", "assistant")[-1])
+    added = tokenizer.added_tokens_decoder
+    end = next((token for token in after if token in added and str(added[token]).strip()), tokenizer.eos_token_id)
+    return ChatFrame(tokenizer.encode(before, add_special_tokens=False), _going_on(tokenizer, between), end)
+
+# %% ../../nbs/lib/models/tokens.ipynb #f3194024
+def predictor_frame(tokenizer: Any, prompt: str) -> ChatFrame:
+    "How a decoder-only predictor is given a summary."
+    # The first position draws spare attention, which a summary word should not be paid for.
+    opening = _frame(tokenizer)[0] or ([] if prompt else [tokenizer.eos_token_id])
+    return ChatFrame(opening, tokenizer.encode("\n\n", add_special_tokens=False), tokenizer.eos_token_id)
+
+# %% ../../nbs/lib/models/tokens.ipynb #6874701c
+_warned: WeakSet[Any] = WeakSet()
+
+
+def check_readable(tokenizer: Any, texts: Sequence[str], role: str) -> None:
+    "Refuse `texts` if most of their letters are unknown to `tokenizer`, and say so once if some are."
+    letters, lost, example = 0, 0, ""
+    for text in (text[:2000] for text in texts) if tokenizer.unk_token_id is not None else ():
+        tokens = tokenize(tokenizer, text, frame=([], []))
+        unknown = (
+            text[a:b] for i, (a, b) in zip(tokens.body, tokens.spans, strict=True) if i == tokenizer.unk_token_id
+        )
+        own = "".join(filter(str.isalpha, "".join(unknown)))
+        letters, lost, example = letters + sum(map(str.isalpha, text)), lost + len(own), example or own[:1]
+    if not lost:
+        return
+    share = f"{lost / letters:.1%}" if 1000 * lost >= letters else "under 0.1%"
+    notice = (
+        f"The {role} reads {share} of the text's letters, such as {example!r}, as unknown tokens. "
+        "A model for many languages, such as Qwen/Qwen3-0.6B, reads them all."
+    )
+    if 2 * lost > letters:
+        raise SelfsumError(notice)
+    if tokenizer not in _warned:
+        _warned.add(tokenizer)
+        say(notice)
+
+
+def check_embedded(model: Any, tokenizer: Any, ids: Iterable[int]) -> None:
+    if (highest := max(ids, default=0)) >= model.get_input_embeddings().weight.shape[0]:
+        lacking = tokenizer.convert_ids_to_tokens(highest)
+        raise SelfsumError(f"{model.name_or_path} has no embedding for its token {lacking}. Resize its embeddings.")

@@ -7,6 +7,7 @@ __all__ = ['finetune']
 
 # %% ../../nbs/lib/pipeline/finetune.ipynb #0d82c807
 import json
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,15 @@ from ..data._stored import Rows, on_disk
 from ..data.corpus import Corpus, head, labelled, load_corpus
 from ..data.export import write_text
 from ..data.files import Row
-from ..errors import SelfsumError, say
+from ..errors import say
+from ..models._devices import on_device
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
 from .configs import FinetuneConfig, announce, plan_finetuning, terms_of
 from ..reward.idf import IDF
 from ..runs._damage import read_json
 from ..runs.folder import Run
-from ..runs.ranks import processes
+from ..runs.ranks import from_first, gathered, rank, share
 from ..settings import given
 from ..sft.bookkeeping import last_checkpoint
 from ..sft.trainer import supervise
@@ -32,14 +34,14 @@ from ..sft.trainer import supervise
 def _own_summaries(rows: list[Row], config: FinetuneConfig, run: Run) -> list[Row]:
     "`rows` with the summaries of `config.summaries_from` as their references."
     path = run.folder / "own_summaries.json"
-    known = (
-        read_json(path, "Delete it, and the summaries will be written again.") if run.started and path.exists() else {}
-    )
+    remedy = "Delete it, and the summaries will be written again."
+    known: dict[str, str] = from_first(read_json(path, remedy) if not rank() and run.started and path.exists() else {})
     if missing := [row["document"] for row in rows if row["document"] not in known]:
         lengths = {"max_document_tokens": config.max_document_tokens, "max_new_tokens": config.max_new_tokens}
         summarizer = load_summarizer(str(config.summaries_from), precision=config.precision, **lengths)
-        known.update(zip(missing, summarizer(missing), strict=True))
-        write_text(path, json.dumps(known))
+        known.update(zip(missing, gathered(summarizer(share(missing))), strict=True))
+        if not rank():
+            write_text(path, json.dumps(known))
     return [row | {"references": [known[row["document"]]] if known[row["document"]] else []} for row in rows]
 
 
@@ -60,7 +62,7 @@ def _pairs(corpus: Corpus, config: FinetuneConfig, run: Run) -> tuple[Rows, list
 
 def _finetune(config: FinetuneConfig, corpus: Corpus, run: Run) -> None:
     train, validation = _pairs(corpus, config, run)
-    if config.role == "predictor":  # on the documents that RL will use
+    if config.role == "predictor" and not rank():  # on the documents that RL will use
         IDF.fit(corpus.part("second_half" if config.train_part == "first_half" else "all")["document"]).save(run.folder)
     supervise(config.model, train, validation, config, run)
 
@@ -75,17 +77,18 @@ def finetune(
 ) -> Run:
     "Train on pairs of document and summary. The same call again resumes the run."
     settings = given(dataset=on_disk(dataset, settings), role=role, out=out, config=config) | settings
-    plan, run, reason = plan_finetuning(settings)
+    plan, run, reason = from_first(plan_finetuning(settings))
     announce(plan, run, reason)
-    if processes() > 1:
-        raise SelfsumError("Supervised training runs in one process. Start it without a launcher.")
     run.keep_apart(plan.model)
     corpus = load_corpus(plan.dataset, plan)
     if plan.prompt is None:
         plan = replace(plan, prompt=stored_settings(plan.model, plan.role)["prompt"])
-    terms = terms_of(plan, settings, run, ["model", "summaries_from"], lambda: last_checkpoint(run)[0])
-    with run.claim(plan.role, asdict(plan), corpus.fingerprint(), terms):
-        if not run.finished:
+    with ExitStack() as held, on_device(plan.device):
+        if not rank():
+            terms = terms_of(plan, settings, run, ["model", "summaries_from"], lambda: last_checkpoint(run)[0])
+            held.enter_context(run.claim(plan.role, asdict(plan), corpus.fingerprint(), terms))
+        if not from_first(run.finished):
             _finetune(plan, corpus, run)
+    from_first(None)  # no process goes on before the model is saved
     say(f"The model is in {run.model}.")
     return run

@@ -19,6 +19,7 @@ from .._released import DENSE as DENSE
 from .._released import FROM_REFERENCES as FROM_REFERENCES
 from ..data.corpus import report_cut
 from ..errors import SelfsumError, first_line, unknown
+from ..models.tokens import check_readable
 from ..reward._kinds import Kind
 from ..reward.about import About, declared, python_name
 from ..reward.credit import Credit
@@ -121,6 +122,7 @@ def build_reward(
         chosen = settings.part(RewardSettings, "predictor") | ({} if by_token else {"estimator": "exact"})
         reward = PredictorReward(settings.predictor, idf, **chosen)
         if documents:
+            check_readable(reward.predictor.tokenizer, documents[:2000], "predictor")
             report_cut(documents[:2000], reward.predictor.cuts, "predictor", reward.predictor.target)
         return reward
 

@@ -22,6 +22,7 @@ from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
 from ..metrics.base import DEFAULTS
 from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
+from ..models._devices import on_device
 from ..models.card import own_settings, stored_settings
 from ..models.kinds import load_summarizer
 from ..models.loading import load_config, memory_advice
@@ -43,7 +44,7 @@ from ..rl.loop import Trainer, fit
 from ..rl.policy import Policy
 from ..runs.checkpoints import checkpoint_update, restore_best
 from ..runs.folder import Run, default_folder
-from ..runs.ranks import from_first, processes, rank
+from ..runs.ranks import from_first, rank
 from ..settings import given
 
 # %% ../../nbs/lib/pipeline/train.ipynb #dbc696bd
@@ -58,17 +59,17 @@ def _ensure_supervised(config: TrainConfig, corpus: Corpus, trusted: Collection[
             continue
         if run.started and ("model" if role == "summarizer" else role) not in trusted:
             check_supervised(run, {"dataset": config.dataset, "preset": preset, "role": role} | config.finetune, corpus)
-        if run.model.exists():
+        if from_first(run.model.exists()):
             say(f"Using chapter 2's {role} in {run.folder}.")
             continue
-        if processes() > 1:
-            raise SelfsumError(f"There is no {role} in {run.folder}. Train it first with `selfsum finetune`.")
         say(f"There is no {role} in {run.folder} yet, so chapter 2 trains it first.")
-        if run.started:
+        if from_first(run.started):
             finetune(config=run.folder / "config.json", out=run.folder)
         else:
-            shared = config.part(SourceSettings) | (
-                {} if has_references or role == "summarizer" else {"summaries_from": config.model}
+            shared = (
+                config.part(SourceSettings)
+                | {"device": config.device}
+                | ({} if has_references or role == "summarizer" else {"summaries_from": config.model})
             )
             finetune(config.dataset, role, out=run.folder, preset=preset, **shared | config.finetune)
 
@@ -117,6 +118,7 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, own: Mapping[str, Rewa
     train = corpus.part(config.train_part)
     idf = IDF.fit(train["document"]) if config.idf_power and config.needs_predictor else None
     summarizer = load_summarizer(config.model, **config.part(SummarizerSettings, "summarizer"))
+    summarizer._check_readable(train["document"][:2000])
     report_cut(train["document"][:2000], summarizer.cuts, "summarizer", summarizer.read, _READ_ALL)
     _notice_unseen_text(config)
     reward = build_reward(config, own, idf, train["document"])
@@ -183,7 +185,7 @@ def train(
             terms = terms_of(plan, settings, run, models_of(plan), partial(checkpoint_update, run), rewards)
             held.enter_context(run.claim("rl", asdict(plan) | reward_source(own), corpus.fingerprint(), terms))
         if not from_first(not rank() and run.finished):
-            with memory_advice("micro_batch_size", "max_document_tokens"):
+            with memory_advice("micro_batch_size", "max_document_tokens"), on_device(plan.device):
                 _train(plan, corpus, run, own)
         if rank():
             return run

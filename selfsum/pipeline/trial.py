@@ -35,6 +35,7 @@ class Trial(Checker):
     def __init__(self, folder: Path, **settings: Any) -> None:
         super().__init__(**settings)
         recipe = self.settings.part(EntailerSettings) | {"checker_batch_size": 1}
+        del recipe["device"]
         self._path = folder / f"readings-{digest([weights_fingerprint(self.name), recipe])}.json"
         self._kept = json.loads(self._path.read_bytes()) if self._path.exists() else {}
 

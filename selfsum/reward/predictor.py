@@ -25,7 +25,7 @@ from ..errors import SelfsumError, _expect_lists
 from ..models._fingerprint import weights_fingerprint
 from ..models.loading import DEFAULT_MODEL, Precision, memory_advice
 from ..models.predictor import Pair, Predictor, PredictorSettings
-from ..models.tokens import piece_indices, word_indices
+from ..models.tokens import check_readable, piece_indices, word_indices
 from ._kinds import Kind
 from .about import About
 from .colours import Explanation
@@ -135,7 +135,7 @@ class PredictorReward:
         name, own = self.predictor.name, self.settings.part(RewardSettings)
 
         def fingerprint() -> dict[str, Any]:
-            return own | {"predictor": weights_fingerprint(name), "idf": own["idf_power"] and self.idf}
+            return own | {"device": None, "predictor": weights_fingerprint(name), "idf": own["idf_power"] and self.idf}
 
         mine = ("max_document_tokens", "precision")
         settings = {f"predictor_{key}" if key in mine else key: value for key, value in own.items() if key != "seed"}
@@ -143,10 +143,11 @@ class PredictorReward:
         return replace(_ABOUT, shared=shared, fingerprint=fingerprint, settings=settings | {"predictor": name})
 
     def using(self, **changes: Any) -> Self:
-        "The same reward with some settings changed. The model is shared, not loaded again."
+        "The same reward with some settings changed. The model is shared, unless its precision or device changes."
         other = copy(self)
         other.settings = RewardSettings.of(self.settings.part(RewardSettings) | changes)
-        other.predictor = copy(self.predictor)
+        same = (other.settings.bf16, other.settings.device) == (self.settings.bf16, self.settings.device)
+        other.predictor = copy(self.predictor) if same else Predictor(self.predictor.name, other.settings)
         other.predictor.settings = other.settings
         other._prepare()
         return other
@@ -188,6 +189,7 @@ class PredictorReward:
     def explain_all(self, documents: Sequence[str], summaries: Sequence[str]) -> list[Explanation]:
         "`explain` for a batch."
         documents, summaries = _pairs(documents, summaries, FileSettings())
+        check_readable(self.predictor.tokenizer, [*documents, *summaries], "predictor")
         earned = zip(
             summaries, summary_scores(self.predictor, documents, summaries), self(documents, summaries), strict=True
         )

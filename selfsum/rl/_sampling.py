@@ -30,11 +30,22 @@ class SamplerSettings(Settings):
 
 # %% ../../nbs/lib/rl/sampling.ipynb #d3357d02
 _BARRED = -1e9  # a logit of zero probability; finite, so that 0 × log 0 in the KL is 0
+_STEPS_UNSEEN = 8  # on a GPU, which would stand idle each time that we looked at what it wrote
 
 
 class Sampler:
     def __init__(self, summarizer: Summarizer, settings: SamplerSettings) -> None:
-        self.summarizer, self.settings = summarizer, settings
+        self.summarizer, self.settings, self._bars = summarizer, settings, torch.zeros(2, 0)
+
+    def _bars_for(self, logits: Tensor) -> Tensor:
+        "What is added to the logits once a summary may end, and before; (2, vocabulary)."
+        if (self._bars.shape[1], self._bars.device) != (logits.shape[1], logits.device):
+            bars = torch.zeros(2, logits.shape[1])
+            bars[:, self.summarizer.invisible] = bars[1, self.summarizer.end] = _BARRED
+            if (last := self.summarizer.last_token) is not None:
+                bars[:, last + 1 :] = _BARRED
+            self._bars = bars.to(logits.device)
+        return self._bars
 
     def log_probs(
         self,
@@ -42,14 +53,11 @@ class Sampler:
         steps: Tensor | int,  # how many actions came before each
         choices: Tensor | None = None,  # the only tokens allowed, (actions, k)
     ) -> Tensor:
-        barred = torch.full(logits.shape, choices is not None, device=logits.device)
+        early = steps < self.settings.eos_ban
+        bars = self._bars_for(logits)[early.long() if isinstance(early, Tensor) else int(early)]
         if choices is not None:
-            barred.scatter_(1, choices, False)
-        barred[:, self.summarizer.invisible] = True
-        if (last := self.summarizer.last_token) is not None:
-            barred[:, last + 1 :] = True
-        barred[:, self.summarizer.end] |= steps < self.settings.eos_ban
-        return (logits.float() / self.settings.temperature).masked_fill_(barred, _BARRED).log_softmax(-1)
+            bars = bars + torch.full(logits.shape, _BARRED, device=logits.device).scatter_(1, choices, 0.0)
+        return torch.add(bars, logits.float(), alpha=1 / self.settings.temperature).log_softmax(-1)
 
     def draw(
         self,
@@ -57,41 +65,45 @@ class Sampler:
         count: int,  # of documents
         times: int,  # sequences for each
         how: Literal["sample", "contrastive", "greedy"],
-        luck: Tensor
-        | None = None,  # uniform numbers, (sequences, steps), to sample by in place of the global generator
+        luck: Tensor | None = None,  # uniform numbers, (sequences, steps), in place of the global generator's
     ) -> tuple[list[list[int]], list[Tensor]]:
         "The sequences and, under `top_k`, the choices at each of their steps. Finished rows leave the batch."
-        summarizer, k = self.summarizer, self.settings.top_k
+        summarizer, k, end = self.summarizer, self.settings.top_k, self.summarizer.end
         device, cap = decoder.model.device, summarizer.settings.max_new_tokens
-        alive = torch.arange(count * times, device=device)
-        sequences: list[list[int]] = [[] for _ in alive]
-        offered: list[list[Tensor]] = [[] for _ in alive]
+        alive, index = torch.arange(count * times, device=device), repeated(count, times, device)
+        written, luck = torch.full((len(alive), cap), end, device=device), luck if luck is None else luck.to(device)
+        ended, broken, offered = torch.zeros_like(alive).bool(), torch.zeros((), device=device).bool(), []
         with torch.no_grad(), summarizer.settings.autocast():
-            decoder = decoder.primed().rows(repeated(count, times, device))
-            logits, past = decoder.feed(torch.tensor([summarizer.prefix] * len(alive), device=device))
+            decoder = decoder.rows(repeated(count, 1, device))  # the first step is the same for a document's rows
+            logits, past = (
+                part[index] for part in decoder.feed(torch.tensor([summarizer.prefix] * count, device=device))
+            )
+            decoder = decoder.rows(index) if times > 1 else decoder
             for step in range(cap):
                 log_probs = self.log_probs(logits[:, -1], step)
                 if k:
                     choices = log_probs.topk(min(k, logits.shape[-1])).indices
                     log_probs = self.log_probs(logits[:, -1], step, choices)
-                    for row, some in zip(alive.tolist(), choices, strict=True):
-                        offered[row].append(some)
-                own = None if luck is None else luck.to(device)[alive, step]
-                tokens = self._choose(log_probs.exp(), how, own, past, decoder)
-                for row, token in zip(alive.tolist(), tokens.tolist(), strict=True):
-                    sequences[row].append(token)
-                going = (tokens != summarizer.end).nonzero()[:, 0]
-                if not len(going) or step + 1 == cap:
-                    break
-                if len(going) < len(alive):
-                    decoder, alive, tokens, past = decoder.rows(going), alive[going], tokens[going], past[going]
+                    offered.append(choices.new_zeros(len(written), choices.shape[1]).index_copy(0, alive, choices))
+                broken = broken | log_probs[:, 0].isnan().any()  # one bad logit spoils its whole row
+                own = None if luck is None else luck[alive, step]
+                written[alive, step] = tokens = self._choose(log_probs.exp_().nan_to_num_(1), how, own, past, decoder)
+                ended = ended | (tokens == end)
+                if device.type == "cpu" or (step + 1) % _STEPS_UNSEEN == 0 or step + 1 == cap:
+                    if broken:
+                        raise SelfsumError("The logits are not finite. Lower learning_rate, or set precision=float32.")
+                    if not len(going := (~ended).nonzero()[:, 0]) or step + 1 == cap:
+                        break
+                    if len(going) < len(alive):
+                        decoder = decoder.rows(going)
+                        alive, ended, tokens, past = (part[going] for part in (alive, ended, tokens, past))
                 logits, newest = decoder.feed(tokens[:, None])
-                past = torch.cat([past, newest], dim=1)
-        return sequences, [torch.stack(own) for own in offered if own]
+                past = torch.cat([past, newest], dim=1) if how == "contrastive" else past
+        sequences = [row[: row.index(end) + 1] if end in row else row for row in written.tolist()]
+        rows = torch.stack(offered, dim=1).unbind() if offered else ()
+        return sequences, [own[: len(sequence)] for own, sequence in zip(rows, sequences, strict=False)]
 
     def _choose(self, probabilities: Tensor, how: str, luck: Tensor | None, past: Tensor, decoder: Decoder) -> Tensor:
-        if not probabilities.isfinite().all():
-            raise SelfsumError("The logits are not finite. Lower learning_rate, or set precision=float32.")
         if luck is not None:
             below = probabilities.cumsum(1)
             return torch.searchsorted(below, (1 - luck[:, None]) * below[:, -1:])[:, 0]

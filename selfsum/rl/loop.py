@@ -32,6 +32,7 @@ from .policy import Episode, Policy, PolicySettings, Rollout
 from selfsum.rl.reinforce import (
     Loss,
     distance,
+    end_value,
     gradient_step,
     less_distance,
     returns_of,
@@ -43,7 +44,7 @@ from .self_critical import SelfCriticalSettings, advantages, with_likelihood
 from ..runs.checkpoints import Stopped, keep_if_best, load_checkpoint, save_checkpoint, stop_requests
 from ..runs.folder import Run
 from ..runs.log import Log, open_log
-from ..runs.ranks import from_first, gathered, processes, rank, share
+from ..runs.ranks import from_first, gathered, process_state, processes, rank, share
 from ..settings import bounded
 
 # %% ../../nbs/06_rl.ipynb #2ac650ca
@@ -99,7 +100,7 @@ class Trainer(TrainerOfRelease):
 
     def __init__(self, policy: Policy, reward: Reward, settings: RLSettings) -> None:
         self.policy, self.reward, self.settings, self.critic = policy, reward, settings, Critic()
-        self.accelerator = Accelerator(cpu=policy.model.device.type == "cpu")
+        self.accelerator = Accelerator(device_placement=False, cpu=process_state().device.type == "cpu")
         self.accelerator.sync_gradients = True  # shared by the process, and an interrupted Seq2SeqTrainer leaves it off
         if settings.batch_size < processes():
             raise SelfsumError(f"batch_size counts all processes' documents, so it must be {processes()} or more.")
@@ -134,7 +135,7 @@ class Trainer(TrainerOfRelease):
         earned = self._paid.score(batch) if episodes else []
         return earned, [
             dict.fromkeys(("reward", "raw_reward"), paid(own, e.spans))
-            | {**own.notes, **habits(e.document, e.summary), "truncated": e.truncated}
+            | {**own.notes, **habits(e.document, e.summary), "truncated": e.hit_cap}
             for own, e in zip(earned, episodes, strict=True)
         ]
 
@@ -150,8 +151,7 @@ class Trainer(TrainerOfRelease):
             torch.tensor(align(own, e.spans)) for own, e in zip(earned, episodes, strict=False)
         ]
         rewards = less_distance(rewards, policy, rollouts, self.beta, settings)
-        end = float(whole_batch(torch.cat(list(rewards))).mean()) if settings.end_term else 0.0
-        returns = returns_of(rewards, settings.gamma, end)
+        returns = returns_of(rewards, settings.gamma, end_value(rewards, settings))
         logged = _means(gathered(described[: len(episodes)])) | {"return": float(whole_batch(returns).mean())}
 
         # The algorithm: from the returns to a loss for each step of the optimizer.

@@ -11,11 +11,12 @@ from contextlib import contextmanager, nullcontext
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..models._adapters import checkpoint_layers, copy_on_cpu, make_trainable, merged
 from ..models._following import Followed, in_pieces
 from ..models.decoders import Decoder, repeated
 from ..models.summarizer import Summarizer
@@ -28,6 +29,7 @@ class PolicySettings(SamplerSettings):
     samples: int = bounded(1, 1)  # summaries sampled for each document
     freeze_encoder: bool = False  # if the model has one
     lora_rank: int | None = bounded(None, 0)  # 0 trains the weights themselves; None is 8 if decoder-only, else 0
+    gradient_checkpointing: bool = False  # keep one layer's activations at a time, for one more forward pass
     train_eos: bool = False  # whether choosing to end is an action like the others
 
 
@@ -40,6 +42,15 @@ class Episode(NamedTuple):
     spans: list[tuple[int, int]]  # where each action stands in the summary
     truncated: bool  # whether it hit the length cap instead of ending
     references: Sequence[str] = ()  # only if the reward or the loss asks for them
+
+    @property
+    def hit_cap(self) -> bool:
+        "Whether the length cap stopped the model, even if `words` then trimmed its text to whole sentences."
+        return self.truncated or isinstance(self, _Trimmed)
+
+
+class _Trimmed(Episode):
+    pass
 
 
 @dataclass
@@ -62,23 +73,6 @@ class Rollout:
         return log_probs[range(len(actions)), actions]
 
 # %% ../../nbs/lib/rl/policy.ipynb #b2d948d8
-def _add_adapters(model: Any, rank: int, skip_encoder: bool) -> Any:
-    "Put LoRA adapters into every linear layer of `model` but its last, and return peft's handle on them."
-    from peft import LoraConfig, get_peft_model
-    from transformers.pytorch_utils import Conv1D
-
-    config = LoraConfig(
-        r=rank,
-        lora_alpha=2 * rank,
-        target_modules="all-linear",
-        exclude_modules=r"(.*\.)?encoder\..*" if skip_encoder else None,
-        fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in model.modules()),  # GPT-2 transposes its weights
-    )
-    with torch.random.fork_rng():
-        torch.manual_seed(0)  # so that all processes of a run start alike
-        return get_peft_model(model, config).eval()
-
-
 class Policy:
     "A summarizer that can be trained by policy gradient, with a frozen reference of its start."
 
@@ -90,10 +84,11 @@ class Policy:
         if self._same_reading:
             self.model.get_encoder().requires_grad_(False)
         self._sampler = Sampler(summarizer, settings)
-        rank = (0 if has_encoder else 8) if settings.lora_rank is None else settings.lora_rank
-        self.adapters = _add_adapters(self.model, rank, self._same_reading) if rank else None
+        self.adapters = make_trainable(self.model, settings.lora_rank, summarizer.settings.weights, self._same_reading)
         frozen = {id(weight): weight for weight in self.model.parameters() if not weight.requires_grad}
-        self.reference = self.model if rank else deepcopy(self.model, frozen).requires_grad_(False)
+        self.reference = self.model if self.adapters else deepcopy(self.model, frozen).requires_grad_(False)
+        if settings.gradient_checkpointing:
+            checkpoint_layers(self.model)
 
     def trainable(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
@@ -111,7 +106,7 @@ class Policy:
     def save(self, folder: Path, history: str) -> None:
         "Save a plain model, with any adapters merged into its weights."
         plain = copy(self.summarizer)
-        plain.model = deepcopy(self.adapters).merge_and_unload() if self.adapters else self.model
+        plain.model = merged(copy_on_cpu(self.adapters)) if self.adapters else self.model
         plain.save(folder, history)
 
     def _episodes(
@@ -167,7 +162,11 @@ class Policy:
 
     def summarize(self, documents: Sequence[str], references: Sequence[Sequence[str]] = ()) -> Rollout:
         "One summary of each document, decoded as a user would get it."
-        episodes = self._episodes(documents, references, self.summarizer.generate(documents))
+        found = self.summarizer._search(documents)
+        episodes = self._episodes(documents, references, self.summarizer._delivered(documents, found))
+        episodes = [
+            e if e.truncated or ids[-1] == self.end else _Trimmed(*e) for e, ids in zip(episodes, found, strict=True)
+        ]
         return Rollout(*self.summarizer.inputs(documents), None, episodes)
 
     def _view(self, rollout: Rollout) -> Followed:

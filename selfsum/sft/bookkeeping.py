@@ -17,10 +17,12 @@ import torch
 from transformers import TrainerCallback
 
 from ..errors import SelfsumError, say
+from ..models.loading import load_model
 from ..runs._damage import LOST_CHECKPOINT, damaged_file
 from ..runs.checkpoints import Stopped
 from ..runs.folder import Run
 from ..runs.log import Log
+from ..runs.ranks import gathered, rank
 
 # %% ../../nbs/lib/sft/bookkeeping.ipynb #64807964
 def last_checkpoint(run: Run) -> tuple[int, Path | None]:
@@ -39,12 +41,22 @@ def checked(checkpoint: Path, weights_only: bool = False) -> Path:
         raise SelfsumError(f"The checkpoint {broken} is damaged. {LOST_CHECKPOINT}")
     return checkpoint
 
+
+def _load_weights(model: Any, checkpoint: Path) -> None:
+    "Give `model`, which may be a peft model, the weights of `checkpoint`."
+    checked(checkpoint, weights_only=True)
+    if hasattr(model, "peft_config"):
+        model.load_adapter(checkpoint, "default", is_trainable=True)
+    else:
+        model.load_state_dict(load_model(checkpoint, type(model)).state_dict())
+
 # %% ../../nbs/lib/sft/bookkeeping.ipynb #d3e1aed9
 class Bookkeeper(TrainerCallback):  # type: ignore[misc]
     "Logs each update, calls `after_update` before any checkpoint of it, and stops cleanly when asked."
 
     def __init__(self, run: Run, log: Log, bar: Any, stop: Event, after_update: Callable[[int], None]) -> None:
         self.run, self.log, self.bar, self.stop, self.after_update = run, log, bar, stop, after_update
+        self._stopping = False
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self._began = time.monotonic()
@@ -63,12 +75,16 @@ class Bookkeeper(TrainerCallback):  # type: ignore[misc]
         self.bar.set_postfix(loss=f"{float(logs['loss']):.3g}", refresh=False)
         self.bar.update()
         self.after_update(state.global_step)
-        control.should_save |= self.stop.is_set()
+        self._stopping = any(gathered([self.stop.is_set()]))
+        control.should_save |= self._stopping
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         newest = self.run.checkpoints / f"checkpoint-{state.global_step}"
-        (newest / "complete").touch()
-        for folder in set(self.run.checkpoints.glob("checkpoint-*")) - {newest}:
-            shutil.rmtree(folder)
-        if self.stop.is_set():
+        gathered([None])
+        if not rank():
+            (newest / "complete").touch()
+            for folder in set(self.run.checkpoints.glob("checkpoint-*")) - {newest}:
+                shutil.rmtree(folder)
+        if self._stopping:
+            gathered([None])  # a launcher kills the others once one process exits
             raise Stopped(self.run, state.global_step)

@@ -7,8 +7,8 @@ __all__ = ['IGNORED', 'SFTSettings', 'Examples', 'Schedule', 'summed_loss', 'val
 
 # %% ../../nbs/02_sft.ipynb #d59ee759
 import math
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import fmean
@@ -18,6 +18,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import transformers
+from accelerate.utils import send_to_device
 from torch import Tensor
 
 from ..data.corpus import report_cut
@@ -25,26 +26,29 @@ from ..data.files import Row
 from ..data.order import grouped_batch_indices
 from ..errors import SelfsumError, first_line, progress, say
 from ..metrics.rouge import rouge
+from ..models._adapters import checkpoint_layers, copy_on_cpu, make_trainable, merged
+from ..models._devices import device_named
 from ..models.card import Role, save_model
 from ..models.kinds import summarizer_of
 from selfsum.models.loading import (
     default_device,
     load_config,
-    load_model,
+    load_held,
     load_tokenizer,
     memory_advice,
     position_limit,
 )
 from ..models.positions import PositionInit, extend_positions
 from ..models.summarizer import Decoding, SummarizerSettings
-from ..models.tokens import Tokens, pad
+from ..models.tokens import Tokens, check_readable, pad
 from ..reward.masks import Masker, MaskSettings, MaskTokenSettings, make_masks
 from ..runs._damage import writing
 from ..runs.checkpoints import keep_if_best, restore_best, stop_requests
 from ..runs.folder import Run
 from ..runs.log import open_log
+from ..runs.ranks import from_first, gathered, processes, rank, share
 from ..settings import bounded
-from .bookkeeping import Bookkeeper, checked, last_checkpoint
+from .bookkeeping import Bookkeeper, _load_weights, checked, last_checkpoint
 from .pointer import PointerSettings, further_loss, own_network
 
 # %% ../../nbs/02_sft.ipynb #40fbc295
@@ -52,7 +56,7 @@ from .pointer import PointerSettings, further_loss, own_network
 class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings):
     role: Role
     updates: int = bounded(15_000, 1)
-    batch_size: int = bounded(64, 1)  # pairs in an update
+    batch_size: int = bounded(64, 1)  # pairs in an update, over all processes
     micro_batch_size: int = bounded(4, 1)  # pairs in memory at once, at most
     optimizer: Literal["adam8bit", "adamw", "adafactor", "adagrad"] = "adam8bit"
     initial_accumulator: float = bounded(0.1, 0)  # of Adagrad
@@ -65,6 +69,8 @@ class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings):
     max_grad_norm: float | None = bounded(1.0, 0)
     position_init: PositionInit = "copy"  # used if max_document_tokens exceeds the model's positions
     compile: bool = True  # on a CUDA GPU only
+    lora_rank: int | None = bounded(None, 0)  # 0 trains the weights themselves; None is 8 if decoder-only, else 0
+    gradient_checkpointing: bool = False
     validate_every: int = bounded(1000, 1)
     validation_share: float = bounded(1.0, 0, 1)  # of the validation documents, until the last update uses all
     keep_best: bool = False  # end with the weights of the lowest loss, always on all validation documents
@@ -79,12 +85,13 @@ class Examples:
     "Turns rows into what the model reads and what it must write."
 
     def __init__(self, model: Any, tokenizer: Any, settings: SFTSettings) -> None:
-        self.tokenizer, self.settings, self.positions = tokenizer, settings, position_limit(model)
+        self.tokenizer, self.settings, self.positions = tokenizer, settings, position_limit(model, "decoder")
+        self._has_encoder = model.config.is_encoder_decoder
         limits = settings.max_document_tokens, settings.max_new_tokens
         read, written = limits if settings.role == "summarizer" else limits[::-1]
         decoding: dict[str, Any] = settings.part(SummarizerSettings)
         decoding |= {"max_document_tokens": read, "max_new_tokens": written}
-        self.writer = summarizer_of(model, tokenizer, **decoding)  # a predictor is a summarizer run backwards
+        self.writer = summarizer_of(model, tokenizer, settings.role, **decoding)  # a predictor runs backwards
         self.masker = Masker(model, tokenizer, settings.mask_token) if settings.role == "predictor" else None
 
     def _hide_a_run(self, source: Tokens, rng: np.random.Generator) -> Tokens:
@@ -100,26 +107,31 @@ class Examples:
         texts = row["document"], row["references"][0]
         read, written = texts if self.settings.role == "summarizer" else texts[::-1]
         source, target, prefix = self.writer.read(read), self.writer.target(read, written), self.writer.prefix
-        return {
-            "input_ids": (self._hide_a_run(source, rng) if rng else source).ids,
-            "decoder_input_ids": prefix + target[:-1],
-            "labels": [IGNORED] * (len(prefix) - 1) + target,  # nothing is learnt on forced tokens
-        }
+        ids = (self._hide_a_run(source, rng) if rng else source).ids
+        given = prefix if self._has_encoder else ids + prefix
+        written_ids = {"decoder_input_ids" if self._has_encoder else "input_ids": given + target[:-1]}
+        return {"input_ids": ids, **written_ids, "labels": [IGNORED] * (len(given) - 1) + target}  # given is not learnt
 
     def cuts(self, document: str) -> bool:
         if self.settings.role == "summarizer":
             return self.writer.cuts(document)
         return self.writer.target("", document)[-1] != self.writer.end
 
-    def collate(self, examples: Sequence[dict[str, list[int]]]) -> dict[str, Tensor]:
+    def collate(self, examples: Sequence[dict[str, list[int]]]) -> dict[str, Any]:
         "A batch, padded to a multiple of 8, which suits a GPU's tensor cores."
-        batch = {}
-        for name in ("decoder_input_ids", "labels", "input_ids"):
-            value = IGNORED if name == "labels" else self.tokenizer.pad_token_id
+        batch: dict[str, Any] = {}
+        for name in examples[0]:
+            value = IGNORED if name == "labels" else self.writer.padding
             ids, real = pad([example[name] for example in examples], value, torch.device("cpu"))
-            extra = min(-ids.shape[1] % 8, (self.positions or 1_000_000) - ids.shape[1])
+            extra = max(min(-ids.shape[1] % 8, (self.positions or 1_000_000) - ids.shape[1]), 0)
             batch[name] = F.pad(ids, (0, extra), value=value)
-        return batch | {"attention_mask": F.pad(real, (0, extra)).long()}
+            if name == "input_ids":
+                batch["attention_mask"] = F.pad(real, (0, extra)).long()
+        if not self._has_encoder:  # no logits for the prompts, but for one column that the Trainer does not count
+            first = int((batch["labels"] != IGNORED).any(0).int().argmax())
+            batch["labels"] = batch["labels"][:, max(first - 1, 0) :]
+            batch["logits_to_keep"] = batch["labels"].shape[1]
+        return batch | {"use_cache": False}
 
 # %% ../../nbs/02_sft.ipynb #138bde3a
 class Schedule(torch.utils.data.Dataset[dict[str, list[int]]]):
@@ -143,21 +155,21 @@ class Schedule(torch.utils.data.Dataset[dict[str, list[int]]]):
 
 # %% ../../nbs/02_sft.ipynb #88c1ee35
 def summed_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
-    return F.cross_entropy(logits.float().flatten(0, 1), labels.flatten(), reduction="sum", label_smoothing=smoothing)
+    last = logits[:, -labels.shape[1] :].float()
+    return F.cross_entropy(last.flatten(0, 1), labels.flatten(), reduction="sum", label_smoothing=smoothing)
 
 
 @torch.no_grad()
 def validation_loss(model: Any, examples: Examples, rows: Sequence[Row]) -> float:
-    "Nats per target token."
-    total, count, size = 0.0, 0, examples.settings.micro_batch_size
+    "Nats per target token. Each process takes its share of `rows`."
+    sums, rows, size = [], share(rows), examples.settings.micro_batch_size
     for start in range(0, len(rows), size):
-        batch = examples.collate([examples(row) for row in rows[start : start + size]])
-        batch = {name: tensor.to(model.device) for name, tensor in batch.items()}
+        batch = send_to_device(examples.collate([examples(row) for row in rows[start : start + size]]), model.device)
         labels = batch.pop("labels")
         with examples.settings.autocast():
-            total += float(summed_loss(model(**batch, use_cache=False).logits, labels))
-        count += int((labels != IGNORED).sum())
-    return total / count
+            sums.append((float(summed_loss(model(**batch).logits, labels)), int((labels != IGNORED).sum())))
+    total, count = map(sum, zip(*gathered(sums), strict=True))
+    return float(total / count)
 
 # %% ../../nbs/02_sft.ipynb #fc1354ad
 def _optimizer_name(wanted: str) -> str:
@@ -174,13 +186,38 @@ def _optimizer_name(wanted: str) -> str:
     return wanted if wanted in ("adafactor", "adagrad") else "adamw_torch_fused"
 
 
+def _compiles(device: torch.device) -> bool:
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.ones(8, device=device))
+    except Exception as error:  # as many ways again
+        say(f"torch.compile cannot run here ({first_line(error)}), so the model is not compiled.")
+        return False
+    return True
+
+
+@contextmanager
+def _tf32_restored() -> Iterator[None]:
+    "With `torch.compile`, the Trainer lowers the precision of float32 products for the whole process."
+    backends: Any = torch.backends
+    before = backends.fp32_precision
+    try:
+        yield
+    finally:
+        backends.fp32_precision = before
+
+
 def training_arguments(settings: SFTSettings, run: Run) -> Any:
-    micro = max(size for size in range(1, settings.micro_batch_size + 1) if settings.batch_size % size == 0)
+    device, (own, left) = device_named(settings.device), divmod(settings.batch_size, processes())
+    if left:
+        raise SelfsumError(f"batch_size counts all processes' pairs, so it must be a multiple of {processes()}.")
+    if device.index and processes() == 1:
+        raise SelfsumError(f"Supervised training takes the first GPU. Set CUDA_VISIBLE_DEVICES={device.index} instead.")
+    micro = max(size for size in range(1, settings.micro_batch_size + 1) if own % size == 0)
     arguments = transformers.Seq2SeqTrainingArguments(
         output_dir=str(run.checkpoints),
         max_steps=settings.updates,
         per_device_train_batch_size=micro,
-        gradient_accumulation_steps=settings.batch_size // micro,
+        gradient_accumulation_steps=own // micro,
         train_sampling_strategy="sequential",
         optim=_optimizer_name(settings.optimizer),
         learning_rate=settings.learning_rate,
@@ -189,8 +226,8 @@ def training_arguments(settings: SFTSettings, run: Run) -> Any:
         weight_decay=settings.weight_decay,
         max_grad_norm=settings.max_grad_norm or math.inf,
         bf16=settings.bf16,
-        use_cpu=default_device().type == "cpu",
-        torch_compile=settings.compile and default_device().type == "cuda",
+        use_cpu=device.type == "cpu",
+        torch_compile=settings.compile and device.type == "cuda" and _compiles(device),
         seed=settings.seed,
         logging_steps=1,
         logging_nan_inf_filter=False,
@@ -208,11 +245,9 @@ def _load(name: str, rows: Sequence[Row], settings: SFTSettings) -> tuple[Any, A
     if own := own_network(name, rows, settings):
         return own
     config = load_config(name)
-    if not config.is_encoder_decoder:
-        raise SelfsumError(f"{name} is not an encoder-decoder, which supervised training needs.")
     dropout = {key: settings.dropout for key in ("dropout", "dropout_rate") if hasattr(config, key)}
-    model = load_model(name, transformers.AutoModelForSeq2SeqLM, **dropout)
-    if (limit := position_limit(model)) and limit < settings.max_document_tokens:
+    model = load_held(name, settings.weights, settings, **dropout)
+    if config.is_encoder_decoder and (limit := position_limit(model)) and limit < settings.max_document_tokens:
         say(f"Extending {limit:,} positions to {settings.max_document_tokens:,} ({settings.position_init}).")
         extend_positions(model, settings.max_document_tokens, settings.position_init)
     return model, load_tokenizer(name)
@@ -220,39 +255,45 @@ def _load(name: str, rows: Sequence[Row], settings: SFTSettings) -> tuple[Any, A
 
 def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settings: SFTSettings, run: Run) -> None:
     "Fine-tune the model `name` on rows that have references, going on from the run's checkpoint if it has one."
-    done, checkpoint = last_checkpoint(run)
+    (done, checkpoint), writes = from_first(last_checkpoint(run)), rank() == 0
     transformers.set_seed(settings.seed)
     model, tokenizer = _load(name, train, settings)
-    examples = Examples(model, tokenizer, settings)
-    report_cut([row["document"] for row in train[:2000]], examples.cuts, settings.role)
+    trained = make_trainable(model, settings.lora_rank, settings.weights) or model  # with any adapters
+    if settings.gradient_checkpointing:
+        checkpoint_layers(model)
+    examples, documents = Examples(model, tokenizer, settings), [row["document"] for row in train[:2000]]
     summarizer = examples.writer if settings.role == "summarizer" else None
+    if summarizer:
+        summarizer._check_readable(documents)
+    else:
+        check_readable(tokenizer, documents, settings.role)
+    report_cut(documents, examples.cuts, settings.role)
 
     def validate(update: int) -> None:
         part = 1 if update == settings.updates or settings.keep_best else settings.validation_share
         rows = validation[: max(round(part * len(validation)), 1)]
         values = {"documents": len(rows), "loss": validation_loss(model.eval(), examples, rows)}
         if summarizer:
-            summaries = summarizer([row["document"] for row in rows], settings.micro_batch_size)
+            summaries = gathered(summarizer([row["document"] for row in share(rows)], settings.micro_batch_size))
             values |= {key: fmean(own) for key, own in rouge(summaries, [row["references"] for row in rows]).items()}
         log(update, "validation", values)
-        if settings.keep_best:
-            keep_if_best(run, update, -values["loss"], model.state_dict())
+        if settings.keep_best and writes:
+            weights = {key: own.detach() for key, own in trained.named_parameters() if own.requires_grad}
+            keep_if_best(run, update, -values["loss"], weights)
 
     def finish() -> None:
-        kept = deepcopy(model) if settings.keep_best else model  # the last checkpoint must hold the last weights
+        if not writes:
+            return
+        # The last checkpoint is yet to be written, and must hold the last weights.
+        kept = copy_on_cpu(trained) if settings.keep_best or trained is not model else model
         best = restore_best(run, kept)
         history = (
             f"Trained from {name} on {len(train):,} pairs, for {settings.updates if best is None else best} updates."
         )
         usage = {"prompt": settings.prompt or "", "max_document_tokens": settings.max_document_tokens}
-        save_model(
-            run.model,
-            kept,
-            tokenizer,
-            settings.role,
-            summarizer.settings.part(Decoding) if summarizer else usage,
-            history,
-        )
+        usage = summarizer.settings.part(Decoding) if summarizer else usage
+        plain = kept if trained is model else merged(kept)
+        save_model(run.model, plain, tokenizer, settings.role, usage, history, examples.writer._longest_input())
         run.finish(best)
 
     def after_update(update: int) -> None:
@@ -267,22 +308,24 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
 
     def adagrad() -> torch.optim.Optimizer:  # the Trainer's own takes no initial accumulator
         start = settings.initial_accumulator
-        return torch.optim.Adagrad(model.parameters(), settings.learning_rate, 0, settings.weight_decay, start)
+        return torch.optim.Adagrad(trained.parameters(), settings.learning_rate, 0, settings.weight_decay, start)
 
-    with open_log(run, after=done or -1) as log, memory_advice("micro_batch_size", "max_document_tokens"):
+    logging = open_log(run, after=done or -1) if writes else nullcontext(lambda *_: None)
+    with logging as log, memory_advice("micro_batch_size", "max_document_tokens"):
         if checkpoint:
             say(f"Resuming after update {done} of {settings.updates}.")
             if done == settings.updates:  # only the model is missing
-                model.load_state_dict(load_model(checked(checkpoint, weights_only=True), type(model)).state_dict())
-                if not any(row["update"] == done and row["split"] == "validation" for row in run.lines("metrics")):
+                _load_weights(trained, checkpoint)
+                validated = {row["update"] for row in run.lines("metrics") if row["split"] == "validation"}
+                if not from_first(done in validated):
                     validate(done)
                 return finish()
         else:
             after_update(0)
         bar = progress(None, "Training", initial=done, total=settings.updates, unit="update", smoothing=0)
-        with bar, stop_requests() as stop, writing(run.checkpoints):
+        with bar, stop_requests() as stop, writing(run.checkpoints), _tf32_restored():
             trainer = transformers.Seq2SeqTrainer(
-                model,
+                trained,
                 training_arguments(settings, run),
                 data_collator=examples.collate,
                 train_dataset=Schedule(train, examples),

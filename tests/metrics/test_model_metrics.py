@@ -146,3 +146,9 @@ def test_batch_size_changes_nothing(run, metric):
     texts = ["the ferry closes in leeds\nbridge opens in leeds", "the foggy bridge closes", "leeds ferry"]
     one, many = (run(metric, summaries, texts, metric_batch_size=size, summaqa_padding=False) for size in (1, 32))
     assert one.rows == [pytest.approx(row, abs=1e-6) for row in many.rows]
+
+
+def test_each_metric_keeps_its_tensors_on_the_device(run, request):
+    texts = ["The ferry closes in Leeds.", "Fog."], ["The bridge in Leeds closes in fog.", "The ferry opens."]
+    on_cpu, device = run(list(METRICS), *texts), request.getfixturevalue("cuda")
+    assert dict(run(list(METRICS), *texts)) == pytest.approx(dict(on_cpu), abs=1e-5) and device.waits
