@@ -131,7 +131,7 @@ class Examples:
             first = int((batch["labels"] != IGNORED).any(0).int().argmax())
             batch["labels"] = batch["labels"][:, max(first - 1, 0) :]
             batch["logits_to_keep"] = batch["labels"].shape[1]
-        return batch | {"use_cache": False}
+        return batch | ({"use_cache": False} if self.settings.gradient_checkpointing else {})
 
 # %% ../../nbs/02_sft.ipynb #138bde3a
 class Schedule(torch.utils.data.Dataset[dict[str, list[int]]]):
