@@ -20,6 +20,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from selfsum.data.corpus import head, load_corpus
 from selfsum.data.export import write_rows
+from selfsum.data.files import Row
 from selfsum.models.loading import DEFAULT_MODEL
 
 CORPUS = "import sys; from selfsum.data.corpus import load_corpus; load_corpus(sys.argv[1]).fingerprint()"
@@ -27,7 +28,7 @@ CORPUS = "import sys; from selfsum.data.corpus import load_corpus; load_corpus(s
 
 def save_tiny_models(folder: Path) -> None:
     special = {f"{name}_token": f"<{name}>" for name in ("pad", "eos", "unk", "mask")}
-    core = Tokenizer(models.WordLevel({token: i for i, token in enumerate([*special.values(), "a"])}, "<unk>"))
+    core = Tokenizer(models.WordLevel({token: i for i, token in enumerate([*special.values(), "a"])}, "a"))
     core.pre_tokenizer = pre_tokenizers.CharDelimiterSplit(".")
     core.post_processor = processors.TemplateProcessing("$A <eos>", special_tokens=[("<eos>", 1)])
     t5 = transformers.T5Config(vocab_size=5, d_model=8, d_kv=8, d_ff=8, num_layers=1, num_heads=1)
@@ -41,6 +42,14 @@ def save_tiny_models(folder: Path) -> None:
     for name, model in tiny.items():
         model.save_pretrained(folder / name)
         transformers.PreTrainedTokenizerFast(tokenizer_object=core, **special).save_pretrained(folder / name)
+
+
+def numbered(number: int, article: Row, words: int | None) -> Row:
+    row = {"document": f"{number} {article['document']}", "summary": " ".join(article["references"][0].split()[:4])}
+    if words:
+        pieces = row["document"].split(" ")
+        row |= {"document": " ".join(pieces[:words]), "rest": " ".join(pieces[words:])}
+    return row
 
 
 def watch(command: list[str], folder: Path, to_the_end: bool = True) -> str:
@@ -72,16 +81,14 @@ def main() -> None:
     flags.add_argument("--dataset", default="xsum")
     flags.add_argument("--rows", type=int, nargs="+", default=[5_000, 50_000])
     flags.add_argument("--jobs", nargs="+", default=[*jobs, "corpus", "first"])
+    flags.add_argument("--words", type=int, help="to save time, move an article's later words to another column")
     flags.add_argument("--model", default=DEFAULT_MODEL, help="the real model whose first rows are timed")
     arguments = flags.parse_args()
     articles = head(load_corpus(arguments.dataset).train, 5_000)
     for count in arguments.rows:
         with TemporaryDirectory() as name:
             save_tiny_models(folder := Path(name))
-            rows = [
-                {"document": f"{i} {row['document']}", "summary": " ".join(row["references"][0].split()[:4])}
-                for i, row in enumerate(islice(cycle(articles), count))
-            ]
+            rows = [numbered(*own, arguments.words) for own in enumerate(islice(cycle(articles), count))]
             write_rows(rows, folder / "in.jsonl")
             print(f"{count:,} articles, {(folder / 'in.jsonl').stat().st_size / 1e6:.0f} MB")
             files = ["in.jsonl", "--out", "out.jsonl"]
