@@ -107,7 +107,8 @@ def test_an_endless_row_is_refused(tmp_path, monkeypatch, module, name, text):
         read_rows(saved(tmp_path, name, text + "a" * 5000))
 
 
-def test_a_folder_of_documents(tmp_path, monkeypatch):
+def test_a_folder_of_documents(tmp_path, monkeypatch, capsys):
+    (tmp_path / "older").mkdir()
     for name in ("a.txt", "a.md", ".hidden.txt", "~$c.docx", "other.png"):
         saved(tmp_path, name, "# Fog\n")
     figure = Figure()
@@ -120,6 +121,7 @@ def test_a_folder_of_documents(tmp_path, monkeypatch):
     word.save(tmp_path / "c.docx")
     texts = {"a.md": "# Fog", "a.txt": "# Fog", "b": "Orm won the cup.", "c": "Ferries\n\nLate\t3"}
     assert {row["id"]: row["document"] for row in read_rows(tmp_path)} == texts
+    assert "such as 'older', are not read" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "pypdf", None)
     with pytest.raises(SelfsumError, match=r'b\.PDF needs the package pypdf.*"\.\[documents\]"'):
         read_rows(tmp_path)

@@ -19,7 +19,7 @@ from ._cells import MAX_CHARACTERS, USUAL_NAMES, plain
 from ._documents import extracted, within_limit
 from ._objects import json_rows
 from ._tables import delimited_rows, workbook_rows
-from ..errors import SelfsumError, first_line
+from ..errors import SelfsumError, first_line, say
 from ..settings import Settings, bounded
 
 # %% ../../nbs/lib/data/files.ipynb #3fa8d1ef
@@ -46,7 +46,7 @@ def _named_in_errors(path: Path, settings: FileSettings) -> Iterator[None]:
     except SelfsumError:
         raise
     except UnicodeError as error:
-        remedy = "Set --encoding, say to cp1252"
+        remedy = "Set --encoding, say to cp1252 or utf-16"
         raise SelfsumError(f"{path} cannot be read as {settings.encoding} ({error}). {remedy}.") from None
     except Exception as error:  # the libraries for workbooks, PDF and Parquet share no base class
         raise SelfsumError(f"{path} cannot be read: {first_line(error)}") from error
@@ -84,6 +84,8 @@ def _parse(path: Path, settings: FileSettings, role: str) -> Iterator[Row]:
     suffix = ".jsonl" if str(path) == "-" else path.suffix.lower()
     if path.is_dir() or suffix in _DOCUMENTS:
         files = documents_in(path, settings) if path.is_dir() else [path]
+        if inner := sorted(own.name for own in path.glob("[!.]*") if own.is_dir()):
+            say(f"The folders within {path}, such as {inner[0]!r}, are not read.")
         stems = Counter(file.stem for file in files)
         for file in files:
             yield {"id": file.stem if stems[file.stem] == 1 else file.name, role: _document(file, settings)}
