@@ -19,6 +19,7 @@ website:
           - 13_truth.ipynb
       - section: Guides
         contents:
+          - guides/tutorial.qmd
           - guides/data.qmd
           - guides/commands.qmd
           - guides/checking.qmd
