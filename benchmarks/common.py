@@ -5,10 +5,13 @@ import itertools
 import os
 import platform
 import string
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -31,6 +34,12 @@ MACHINE = torch.cuda.get_device_name() if CUDA else f"{platform.machine()} CPU, 
 SUMMARY_TOKENS = {"XSum": 30, "CNN/DM": 75}  # the thesis's means
 
 
+def import_trl() -> Any:
+    "TRL, which the file trl.py beside this one would hide."
+    sys.path = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
+    return import_module("trl")
+
+
 def parser(description: str | None) -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=description)
     flags.add_argument(
@@ -38,6 +47,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     )
     flags.add_argument("--document-tokens", type=int, default=1022 if CUDA else 256, help="1,022 fill BART's 1,024")
     flags.add_argument("--repeats", type=int, default=3, help="the fastest of these counts")
+    flags.add_argument("--shortlist", type=int, default=4096, help="of the row `shortlist`")
     return flags
 
 
@@ -88,9 +98,14 @@ def bart_base(arguments: argparse.Namespace) -> Iterator[tuple[str, Callable[[in
         yield name, text
 
 
+def plain_model(name: str) -> Any:
+    "The model as `transformers` loads it."
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32).to(default_device())
+
+
 def plain_reward(reward: PredictorReward) -> Callable[[Sequence[str], Sequence[str]], list[Rewards]]:
-    "The thesis's way on `reward`'s model: all of a summary's masks in one batch, full logits, labels shared."
-    predictor, model = reward.predictor, reward.predictor.model
+    "The thesis's way to `reward`'s values: all of a summary's masks in one batch, full logits, labels shared."
+    predictor, model = reward.predictor, plain_model(reward.predictor.name)
 
     @torch.no_grad()
     def one(document: str, summary: str) -> Rewards:
@@ -111,10 +126,10 @@ def plain_reward(reward: PredictorReward) -> Callable[[Sequence[str], Sequence[s
 
 
 def now() -> float:
-    "The clock, once the GPU has done what it was given."
+    "The clock, once the GPU has done what it was given. A single thread is timed by its CPU time."
     if CUDA:
         torch.cuda.synchronize()
-    return time.perf_counter()
+    return time.perf_counter() if CUDA or torch.get_num_threads() > 1 else time.thread_time()
 
 
 def measure(job: Callable[[], Any]) -> tuple[Any, float, float]:

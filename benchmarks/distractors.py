@@ -1,6 +1,7 @@
 """Word-level AUC in the distractor-summary test: 22-word mixtures, documents cut to 128 tokens, no IDF."""
 
 import argparse
+from itertools import product
 
 from selfsum import PredictorReward
 from selfsum.data.corpus import head, load_corpus
@@ -30,16 +31,17 @@ def main() -> None:
     flags.add_argument("--documents", type=int, default=100)
     flags.add_argument("--exact-documents", type=int, default=100, help="the first so many; 0 leaves exact out")
     flags.add_argument("--bias", type=float, nargs="+", default=[-1.5], help="values of attention_bias to try")
+    flags.add_argument("--shortlist", type=int, help="try gradient with this shortlist too")
     arguments = flags.parse_args()
     cases = make_cases(
         head(getattr(load_corpus(arguments.dataset), arguments.split), arguments.documents), mixed_words=22
     )
     reward, few = PredictorReward(arguments.predictor, max_document_tokens=128), cases[: arguments.exact_documents]
-    for bias in arguments.bias:
-        biased = reward.using(attention_bias=bias)
+    for bias, shortlist in product(arguments.bias, dict.fromkeys([None, arguments.shortlist])):
+        biased = reward.using(attention_bias=bias, shortlist=shortlist)
         scored = [word_rewards(biased, case) for case in progress(cases, "gradient")]
         for count in sorted({len(cases), len(few)} - {0}):
-            show(f"gradient, b = {bias}", scored[:count])
+            show(f"{'shortlist' if shortlist else 'gradient'}, b = {bias}", scored[:count])
     if few:
         exact = reward.using(estimator="exact")
         show("exact", [word_rewards(exact, case) for case in progress(few, "exact")])

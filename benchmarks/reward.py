@@ -11,6 +11,7 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--summaries", type=int, default=2, help="scored in each call")
     flags.add_argument("--only", choices=["speed", "memory"])
+    flags.add_argument("--lengths", nargs="+", choices=SUMMARY_TOKENS, default=SUMMARY_TOKENS, help="of the summaries")
     arguments = flags.parse_args()
     with bart_base(arguments) as (name, text):
         # A fixed mask token, so that the baseline's values can be compared.
@@ -25,10 +26,12 @@ def main() -> None:
                 job = partial(exact.using(mask_strategy="random", mask_count=count), documents[:1], [text(30)])
                 print(f"  {count:>3} masks  {measure(job)[2]:5.2f} GB", flush=True)
 
-        for corpus, tokens in SUMMARY_TOKENS.items() if arguments.only != "memory" else ():
+        for corpus in arguments.lengths if arguments.only != "memory" else ():
+            tokens = SUMMARY_TOKENS[corpus]
             summaries = [text(tokens) for _ in documents]
             print(f"{corpus} length: summaries of {tokens} tokens, {[len(own.split()) for own in summaries]} words")
             rewards = {"baseline": plain_reward(exact), "exact": exact, "gradient": gradient}
+            rewards["shortlist"] = gradient.using(shortlist=arguments.shortlist)
             results = race({key: partial(own, documents, summaries) for key, own in rewards.items()}, arguments.repeats)
             plain, ours = ([span.value for own in results[key] for span in own.spans] for key in ("baseline", "exact"))
             print(

@@ -1,6 +1,6 @@
 """selfsum against TRL's GRPO on the letter-T task: the same model, prompts, lengths, batch and reward.
 
-    pip install trl
+    pip install "selfsum[trl]"
     python benchmarks/trl.py [--random-weights]
 
 selfsum gets the reward word by word, and TRL its sum. Each tries the same learning rates and KL weights. One
@@ -9,11 +9,8 @@ evaluator samples both on held-out prompts, for the share of T-words and the exa
 
 import argparse
 import string
-import sys
 from collections import defaultdict
-from importlib import import_module
 from itertools import product, starmap
-from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -21,7 +18,7 @@ from typing import Any, NamedTuple
 import datasets
 import torch
 import transformers
-from common import CUDA, MACHINE, now
+from common import CUDA, MACHINE, import_trl, now
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from selfsum.data.corpus import load_corpus
@@ -31,8 +28,7 @@ from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Policy
 from selfsum.rl.reinforce import distance
 
-sys.path = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]  # this file would hide TRL
-trl = import_module("trl")
+trl = import_trl()
 
 
 class Trial(NamedTuple):
@@ -117,7 +113,9 @@ class Race:
     def run_selfsum(self, trial: Trial) -> None:
         trainer = Trainer(self.policy(settings := self.settings(trial)), letter_t_reward, settings)
         for update in range(1, self.arguments.updates // 3 + 1):
-            self.seconds["selfsum"].append(trainer.step(self.corpus.train["document"])["seconds"])
+            started = now()
+            trainer.step(self.corpus.train["document"])
+            self.seconds["selfsum"].append(now() - started)
             if update % self.arguments.every == 0:
                 self.measure("selfsum", trainer.policy.model, trial, update)
 

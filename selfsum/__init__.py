@@ -10,12 +10,23 @@ if TYPE_CHECKING:
     from .errors import SelfsumError
     from .metrics.evaluation import evaluate
     from .pipeline._exporting import export
+    from .pipeline._trl import trl_reward
     from .pipeline.apply import summarize
     from .pipeline.finetune import finetune
     from .pipeline.train import train
     from .reward.predictor import PredictorReward
 
-__all__ = ["PredictorReward", "SelfsumError", "check", "evaluate", "export", "finetune", "summarize", "train"]
+__all__ = [
+    "PredictorReward",
+    "SelfsumError",
+    "check",
+    "evaluate",
+    "export",
+    "finetune",
+    "summarize",
+    "train",
+    "trl_reward",
+]
 
 # Written by hand, unlike the other modules. Each name is imported on first use, because PyTorch takes seconds to load.
 _HOMES = {
@@ -27,6 +38,7 @@ _HOMES = {
     "finetune": "pipeline.finetune",
     "summarize": "pipeline.apply",
     "train": "pipeline.train",
+    "trl_reward": "pipeline._trl",
 }
 
 

@@ -933,6 +933,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'selfsum/pipeline/presets.py'),
                                           'selfsum.pipeline.presets._for_truth': ( 'lib/pipeline/presets.html#_for_truth',
                                                                                    'selfsum/pipeline/presets.py'),
+                                          'selfsum.pipeline.presets._strong': ( 'lib/pipeline/presets.html#_strong',
+                                                                                'selfsum/pipeline/presets.py'),
                                           'selfsum.pipeline.presets.choose_preset': ( 'lib/pipeline/presets.html#choose_preset',
                                                                                       'selfsum/pipeline/presets.py'),
                                           'selfsum.pipeline.presets.finetune_preset': ( 'lib/pipeline/presets.html#finetune_preset',

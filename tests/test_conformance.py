@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from conftest import ROOT
 from families import FAMILIES, auto_class, card_writes
 
 from selfsum import PredictorReward, SelfsumError
@@ -124,3 +125,7 @@ def test_a_family_conforms(key, bart, t5, gpt2, tmp_path, monkeypatch, capsys):
     assert [card_writes(tmp_path / "model", text, capsys) for text in (DOCUMENTS[1], long)] == reloaded(
         [DOCUMENTS[1], long]
     )
+
+
+def test_the_guide_lists_these_families():
+    assert families.table() in (ROOT / "nbs" / "guides" / "models.qmd").read_text(encoding="utf-8")

@@ -11,6 +11,7 @@ import selfsum
 from selfsum import PredictorReward, SelfsumError
 from selfsum.models import _devices
 from selfsum.models.kinds import load_summarizer
+from selfsum.pipeline.configs import announce, plan_training
 from selfsum.rl.policy import Policy, PolicySettings
 from selfsum.sft import trainer
 
@@ -41,6 +42,17 @@ def test_a_whole_run_keeps_its_tensors_on_the_device(settings, tiny, chat_model,
         settings = settings | {"model": chat_model, "checker": random_checker}
     brief = {"updates": 1, "batch_size": 2, "validation_documents": 1, "test_documents": 2}
     assert selfsum.train("sample", **tiny | brief | settings).finished and cuda.waits
+
+
+def test_strong_runs_there_and_quick_mentions_it(chat_model, t5, random_checker, cuda, capsys):
+    models = {"model": chat_model, "predictor": t5, "checker": random_checker, "judge": None, "truth_judge": None}
+    brief = {"updates": 1, "batch_size": 1, "warm_start_documents": 1, "validation_documents": 1, "test_documents": 0}
+    run = selfsum.train("sample", preset="strong", words=2, **models | brief)
+    assert run.finished and run.config["max_document_tokens"] == 2048
+    assert "sized for a CPU" not in capsys.readouterr().err
+    for device, mentioned in (("auto", True), ("cpu", False)):
+        announce(*plan_training({"dataset": "sample", "device": device}))
+        assert ("the preset strong" in capsys.readouterr().err) == mentioned
 
 
 def test_the_checker_and_verified_summaries_keep_theirs(t5, bart, random_checker, cuda):

@@ -7,8 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
+import selfsum
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.loading import default_device
 from selfsum.reward.letter import letter_t_reward
@@ -74,6 +76,17 @@ def test_a_launched_run_has_one_writer_and_resumes(tiny, tmp_path):
     assert [row["update"] for row in run.lines("metrics")] == [0, 1, 2, 2, 3, 3] and (
         run.folder / "report.html"
     ).exists()
+
+
+def test_launched_finetuning_ends_where_one_process_does(chat_model, tmp_path):
+    settings = dict(model=chat_model, updates=2, batch_size=4, warmup_updates=0, learning_rate=0.01)
+    settings |= dict(validation_documents=1, max_document_tokens=20, max_new_tokens=60, summaries_from=chat_model)
+    flags = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
+    launch("-m", "selfsum", "finetune", "--dataset", "sample", "--role", "summarizer", "--out", tmp_path / "2", *flags)
+    runs = selfsum.finetune("sample", "summarizer", out=tmp_path / "1", **settings), Run(tmp_path / "2")
+    one, two = ([row["loss"] for row in run.lines("metrics")] for run in runs)
+    assert two == pytest.approx(one, abs=1e-4) and one[0] != one[-1]
+    torch.testing.assert_close(*(load_summarizer(run.folder).model.state_dict() for run in runs), atol=1e-3, rtol=0)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,11 @@ from test_train import logged, same_weights
 
 import selfsum
 from selfsum import SelfsumError
+from selfsum.data.corpus import load_corpus
 from selfsum.data.export import write_rows
+from selfsum.models.kinds import load_summarizer
 from selfsum.models.positions import extend_positions
+from selfsum.models.predictor import Pair
 from selfsum.pipeline.configs import plan_finetuning, plan_training
 from selfsum.runs.folder import Run
 from selfsum.sft import trainer
@@ -43,6 +46,31 @@ def test_both_directions_learn(small, role, optimizer):
     assert run.folder.name == role and json.loads((run.model / "selfsum.json").read_bytes())["role"] == role
     if role == "predictor":
         assert selfsum.PredictorReward(run, idf_power=1).idf.table["the"] == 1
+
+
+@pytest.mark.parametrize(
+    ("role", "settings"),
+    [
+        ("summarizer", {"preset": "strong", "weights": "4bit", "keep_best": True, "micro_batch_size": 4}),
+        ("summarizer", {"lora_rank": 0}),
+        ("predictor", {}),
+    ],
+)
+def test_a_decoder_only_model_learns_what_it_is_later_asked(small, chat_model, role, settings):
+    settings = small | {"model": chat_model, "updates": 8, "label_smoothing": 0, "precision": "float32"} | settings
+    run = selfsum.finetune("sample", role, **settings)
+    start, *_, end = (row["loss"] for row in run.lines("metrics") if row["split"] == "validation")
+    rows = load_corpus("sample").validation[: small["validation_documents"]]
+    documents, summaries = rows["document"], [own[0] for own in rows["references"]]
+    if role == "summarizer":
+        saved = load_summarizer(run.folder, precision="float32")
+        targets = list(map(saved.target, documents, summaries))
+        losses = -saved.log_likelihoods(saved.decoder(*saved.inputs(documents)), targets).detach()
+    else:
+        saved = selfsum.PredictorReward(run, max_document_tokens=30, precision="float32").predictor
+        pairs = zip(summaries, documents, strict=True)
+        losses = torch.cat(saved.losses([Pair(saved.source(a).cut(10).ids, saved.target(b).body) for a, b in pairs]))
+    assert end < start - 0.1 and float(losses.mean()) == pytest.approx(end, abs=1e-3)
 
 
 def test_adamw_stands_in_aloud(monkeypatch, capsys):

@@ -65,8 +65,9 @@ def drafts(config: Any, documents: Sequence[str], run: Run) -> list[tuple[str, s
     models = [name and weights_fingerprint(name) for name in (writer, config.predictor, config.checker)]
     order = batch_indices(1, min(config.warm_start_documents, len(documents)), len(documents), config.seed + 1)
     chosen, written = [documents[i] for i in order], list[str]()
-    for start in progress(range(0, len(chosen), _AT_A_TIME), "Drafting", unit="batch"):
-        batch = chosen[start : start + _AT_A_TIME]
+    size = min(_AT_A_TIME, config.micro_batch_size)
+    for start in progress(range(0, len(chosen), size), "Drafting", unit="batch"):
+        batch = chosen[start : start + size]
         recipe = [models, writing, reading, checking, composing, batch]
         written += from_first([] if rank() else list(kept(run.folder / "drafts", recipe, partial(write, batch))))
     pairs = [pair for pair in zip(chosen, written, strict=True) if pair[1]]

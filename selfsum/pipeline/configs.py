@@ -16,9 +16,10 @@ from ..data.corpus import TrainPart
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
 from ..metrics.evaluation import metric_names
+from ..models._devices import device_named
 from ..models._fingerprint import weights_fingerprint
 from ..models.card import Role
-from ..models.loading import Precision, default_device
+from ..models.loading import Precision
 from ..models.summarizer import SummarizerSettings
 from ._warm_start import WarmStartSettings
 from .presets import Preset, choose_preset, finetune_preset, for_words, rl_preset, usual_algorithm
@@ -176,7 +177,10 @@ def plan_finetuning(settings: Mapping[str, Any]) -> tuple[FinetuneConfig, Run, s
 
 
 def announce(config: StageConfig, run: Run, reason: str) -> None:
-    say(f"Preset {config.preset}, {reason}. Device {default_device()}. Run folder {run.folder}.")
+    device = device_named(getattr(config, "device", "auto"))
+    say(f"Preset {config.preset}, {reason}. Device {device}. Run folder {run.folder}.")
+    if config.preset == "quick" and device.type == "cuda":
+        say("The preset quick is sized for a CPU. With 16 GB on the GPU, the preset strong trains a far larger model.")
 
 # %% ../../nbs/lib/pipeline/configs.ipynb #e9301c7a
 def terms_of(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ._fingerprint import fingerprint
 from .about import About, about, python_name
-from .spans import Reward, Rewards, earn
+from .spans import Reward, Rewards, earn, paid
 
 # %% ../../nbs/lib/reward/wrapping.ipynb #a5a8de44
 class Batch(NamedTuple):
@@ -55,6 +55,13 @@ class Wrapper:
 
     def score(self, batch: Batch) -> list[Rewards]:
         return self.earned(batch)[0]
+
+    def _raw(self, batch: Batch) -> list[Rewards]:
+        "What its one part gives, with a note of what that comes to before any wrapper has changed it."
+        return [
+            replace(own, notes={"raw_reward": paid(own, batch.tokens[i] if batch.tokens else ()), **own.notes})
+            for i, own in enumerate(self.earned(batch)[0])
+        ]
 
     def __call__(
         self, documents: Sequence[str], summaries: Sequence[str], references: Sequence[Sequence[str]] = ()

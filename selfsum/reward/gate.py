@@ -15,7 +15,7 @@ from ..models._fingerprint import weights_fingerprint
 from ..models.loading import Precision
 from ..models.tokens import piece_indices
 from ._wrapping import Batch, Wrapper
-from .spans import Reward, Rewards, Span, paid
+from .spans import Reward, Rewards, Span
 from ..sentences import sentences
 from ..settings import bounded
 from ..text import Word
@@ -60,11 +60,8 @@ class Gated(Wrapper):
         claims = [(document, own.text) for document, some in zip(batch.documents, said, strict=True) for own in some]
         supports = iter(self._entailer([(premise(document, claim, words), claim) for document, claim in claims]))
         results = []
-        for i, raw in enumerate(super().score(batch)):
+        for i, raw in enumerate(self._raw(batch)):
             own = [next(supports) for _ in said[i]]
-            notes = {
-                "raw_reward": paid(raw, batch.tokens[i] if batch.tokens else ()),
-                "supported": sum(support > 0.5 for support in own) / max(len(own), 1),
-            }
+            notes = {"supported": sum(support > 0.5 for support in own) / max(len(own), 1)}
             results.append(_gate(replace(raw, notes={**notes, **raw.notes}), said[i], own, self.settings.gate_fine))
         return results

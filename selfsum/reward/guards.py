@@ -14,7 +14,7 @@ from typing import Any
 from ..metrics.habits import repeats
 from ..models.tokens import word_indices
 from ._wrapping import Batch, Wrapper
-from .spans import Reward, Rewards, Span, paid
+from .spans import Reward, Rewards, Span
 from ..settings import Settings, bounded
 from ..text import fragments, split_words, word_keys
 
@@ -84,8 +84,7 @@ class Guarded(Wrapper):
     def score(self, batch: Batch) -> list[Rewards]:
         self.calibrate(batch.summaries)
         results = []
-        for i, raw in enumerate(super().score(batch)):
-            raw = replace(raw, notes={"raw_reward": paid(raw, batch.tokens[i] if batch.tokens else ()), **raw.notes})
+        for i, raw in enumerate(self._raw(batch)):
             cut = bool(batch.truncated and batch.truncated[i])
             results.append(guard(raw, batch.documents[i], batch.summaries[i], cut, self.target_words, self.settings))
         return results

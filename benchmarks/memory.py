@@ -1,0 +1,44 @@
+"""The peak memory of one update under the preset `strong`, and of saving the model: memory.py [NAME=VALUE ...].
+
+The update is on one document that fills the summarizer's limit. A larger batch goes through the same memory in turn.
+"""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from common import MACHINE, measure
+
+from selfsum.data.corpus import load_corpus
+from selfsum.models.kinds import load_summarizer
+from selfsum.models.summarizer import SummarizerSettings
+from selfsum.pipeline.configs import TrainConfig, plan_training
+from selfsum.pipeline.rewards import build_reward
+from selfsum.reward.gate import Gated
+from selfsum.rl.loop import Trainer
+from selfsum.rl.policy import Policy
+
+
+def load(config: TrainConfig) -> Trainer:
+    reward = Gated(build_reward(config, {}), config)
+    summarizer = load_summarizer(config.model, **config.part(SummarizerSettings, "summarizer"))
+    return Trainer(Policy(summarizer, config), reward, config)
+
+
+def main() -> None:
+    document = " ".join(load_corpus("sample").train["document"][:16])
+    with TemporaryDirectory() as folder:
+        settings = {"dataset": "sample", "preset": "strong", "batch_size": 1, "out": folder}
+        config = plan_training(settings | dict(pair.split("=") for pair in sys.argv[1:]))[0]
+        trainer, *cost = measure(lambda: load(config))
+        tokens = len(trainer.policy.summarizer.read(document).body)
+        print(f"{config.model}; {config.samples} samples of a document of {tokens} tokens; {MACHINE}")
+        print("  load   {:7.1f} s   peak {:5.2f} GB".format(*cost), flush=True)
+        logged, *cost = measure(lambda: trainer.step([document]))
+        print("  update {:7.1f} s   peak {:5.2f} GB".format(*cost), f"  gradient's norm {logged['grad_norm']:.3g}")
+        _, *cost = measure(lambda: trainer.policy.save(Path(folder, "model"), ""))
+        print("  save   {:7.1f} s   peak {:5.2f} GB".format(*cost))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""`selfsum.trl_reward`, by itself and under real TRL."""
+
+import datasets
+import pytest
+import torch
+import transformers
+from conftest import ROOT
+
+import selfsum
+from selfsum import PredictorReward, SelfsumError
+from selfsum.data.export import write_rows
+from selfsum.models.kinds import load_summarizer
+from selfsum.pipeline.configs import plan_training
+from selfsum.pipeline.rewards import build_reward
+from selfsum.reward.gate import Gated
+from selfsum.rl.loop import Trainer
+from selfsum.rl.policy import Episode, Policy
+
+trl = pytest.importorskip("trl")
+
+DOCUMENTS = ["The bus to Orm was late again.", "The council closed the old bridge on Monday."]
+SUMMARIES = ["A late late bus.", "The bridge is shut. It rained."]
+
+
+@pytest.fixture
+def models(t5, random_checker):
+    return {"predictor": t5, "checker": random_checker, "words": 5, "max_document_tokens": 32}
+
+
+def turn(role, content):
+    return [{"role": role, "content": content}]
+
+
+def test_it_pays_what_train_pays_for_plain_and_chat_completions(models, bart):
+    config = plan_training({"dataset": "sample", "model": bart, **models})[0]
+    trainer = Trainer(Policy(load_summarizer(bart), config), Gated(build_reward(config, {}), config), config)
+    episodes = [Episode(*pair, [], [], cut) for *pair, cut in zip(DOCUMENTS, SUMMARIES, (False, True), strict=True)]
+    expected = pytest.approx([row["reward"] for row in trainer.score(episodes)[1]])
+    reward, ids = selfsum.trl_reward(**models), [[5] * 3, [5] * config.max_new_tokens]
+    chat = [turn("assistant", SUMMARIES[0]), turn("assistant", [{"type": "text", "text": SUMMARIES[1]}])]
+    for completions in ([f" {summary}" for summary in SUMMARIES], chat):
+        assert reward(prompts=["", ""], completions=completions, completion_ids=ids, document=DOCUMENTS) == expected
+    assert reward(completions=SUMMARIES, document=DOCUMENTS) != expected  # nothing was cut
+    prompts = [turn("system", "Be brief.") + turn("user", document) for document in DOCUMENTS]
+    assert selfsum.trl_reward(document_column="prompt", **models)(prompts, SUMMARIES, ids) == expected
+    empty = reward(completions=["", turn("assistant", None)], document=DOCUMENTS)
+    assert empty == pytest.approx([-config.guard_fine - config.gate_fine] * 2)
+
+
+def test_without_gate_and_guards_it_is_the_predictors_reward(t5):
+    bare = selfsum.trl_reward(predictor=t5, checker=None, guards=False)
+    expected = [own.total for own in PredictorReward(t5)(DOCUMENTS, SUMMARIES)]
+    assert bare(completions=SUMMARIES, document=DOCUMENTS) == pytest.approx(expected)
+
+
+def test_mistakes_are_named(models):
+    for settings, cause in (({"learning_rate": 1}, "learning_rate"), ({"reward": "rouge"}, "reads no references")):
+        with pytest.raises(SelfsumError, match=cause):
+            selfsum.trl_reward(**models | settings)
+    with pytest.raises(SelfsumError, match=r"column 'document'.*document_column"):
+        selfsum.trl_reward(**models)(prompts=DOCUMENTS, completions=SUMMARIES, text=DOCUMENTS)
+
+
+def test_rloo_trains_on_plain_completions(models, gpt2, tmp_path):
+    data = datasets.Dataset.from_dict({"prompt": [f"{own} TL;DR:" for own in DOCUMENTS], "text": DOCUMENTS})
+    sizes = dict(
+        max_steps=1, per_device_train_batch_size=4, num_generations=2, max_completion_length=8, logging_steps=1
+    )
+    config = trl.RLOOConfig(tmp_path, use_cpu=True, bf16=False, report_to="none", save_strategy="no", **sizes)
+    trainer = trl.RLOOTrainer(gpt2, selfsum.trl_reward(document_column="text", **models), config, data)
+    trainer.train()
+    logged = trainer.state.log_history[0]
+    assert logged["grad_norm"] > 0 and logged["rewards/selfsum/std"] > 0 and 0 <= logged["selfsum/supported"] <= 1
+
+
+def test_the_guides_script_trains_a_chat_model_by_grpo(models, chat_model, tmp_path, monkeypatch):
+    guide = (ROOT / "nbs" / "guides" / "models.qmd").read_text(encoding="utf-8")
+    script = guide.split("## Training with TRL")[1].split("```python")[1].split("```")[0]
+    for theirs, ours in (("HuggingFaceTB/SmolLM2-360M-Instruct", chat_model), ("max_steps=200", "max_steps=1")):
+        assert theirs in script
+        script = script.replace(theirs, ours)
+    script = script.replace("GRPOConfig(", "GRPOConfig(use_cpu=True, bf16=False, output_dir=")
+    real, found = selfsum.trl_reward, {}
+    monkeypatch.setattr(selfsum, "trl_reward", lambda **settings: real(**settings | models))
+    monkeypatch.chdir(tmp_path)
+    write_rows([{"document": document} for document in DOCUMENTS], tmp_path / "articles.jsonl")
+    exec(script, found)
+    start = transformers.AutoModelForCausalLM.from_pretrained(chat_model, dtype=torch.float32)
+    trained = load_summarizer("runs/trl", precision="float32").model
+    assert not torch.equal(*(own.model.layers[0].mlp.up_proj.weight for own in (start, trained)))
