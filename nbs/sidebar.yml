@@ -25,6 +25,7 @@ website:
           - guides/checking.qmd
           - guides/summarizing.qmd
           - guides/serving.qmd
+          - guides/models.qmd
           - guides/hardware.qmd
           - guides/runs.qmd
           - guides/metrics.qmd

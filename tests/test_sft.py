@@ -12,7 +12,6 @@ from test_train import logged, same_weights
 
 import selfsum
 from selfsum import SelfsumError
-from selfsum.data.corpus import load_corpus
 from selfsum.data.export import write_rows
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.positions import extend_positions
@@ -56,12 +55,13 @@ def test_both_directions_learn(small, role, optimizer):
         ("predictor", {}),
     ],
 )
-def test_a_decoder_only_model_learns_what_it_is_later_asked(small, chat_model, role, settings):
+def test_a_decoder_only_model_learns_what_it_is_later_asked(small, chat_model, rows, tmp_path, role, settings):
+    for split in ("train", "validation", "test"):  # the same two pairs, once they are cut
+        write_rows([row | {"document": f"{row['document']} {split}"} for row in rows[:2]], tmp_path / f"{split}.jsonl")
     settings = small | {"model": chat_model, "updates": 8, "label_smoothing": 0, "precision": "float32"} | settings
-    run = selfsum.finetune("sample", role, **settings)
+    run = selfsum.finetune(tmp_path, role, **settings)
     start, *_, end = (row["loss"] for row in run.lines("metrics") if row["split"] == "validation")
-    rows = load_corpus("sample").validation[: small["validation_documents"]]
-    documents, summaries = rows["document"], [own[0] for own in rows["references"]]
+    documents, summaries = ([row[name] for row in rows[:2]] for name in ("document", "summary"))
     if role == "summarizer":
         saved = load_summarizer(run.folder, precision="float32")
         targets = list(map(saved.target, documents, summaries))
@@ -70,7 +70,7 @@ def test_a_decoder_only_model_learns_what_it_is_later_asked(small, chat_model, r
         saved = selfsum.PredictorReward(run, max_document_tokens=30, precision="float32").predictor
         pairs = zip(summaries, documents, strict=True)
         losses = torch.cat(saved.losses([Pair(saved.source(a).cut(10).ids, saved.target(b).body) for a, b in pairs]))
-    assert end < start - 0.1 and float(losses.mean()) == pytest.approx(end, abs=1e-3)
+    assert end < start - 0.5 and float(losses.mean()) == pytest.approx(end, abs=1e-3)
 
 
 def test_adamw_stands_in_aloud(monkeypatch, capsys):

@@ -92,7 +92,7 @@ def _unpacked(layer: Any, dtype: torch.dtype) -> torch.nn.Module:
     weight = dequantize_4bit(layer.weight.data, layer.weight.quant_state).to("cpu", dtype)
     transposed = layer.source_cls is Conv1D
     with torch.device("meta"):
-        plain = Conv1D(*weight.shape) if transposed else torch.nn.Linear(*weight.T.shape, bias=False)
+        plain = Conv1D(*weight.shape) if transposed else torch.nn.Linear(layer.in_features, len(weight), bias=False)
     plain.weight = torch.nn.Parameter(weight.T.contiguous() if transposed else weight)
     if layer.bias is not None:
         plain.bias = torch.nn.Parameter(layer.bias.detach().to("cpu", dtype))
