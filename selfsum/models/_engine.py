@@ -14,23 +14,34 @@ from typing import Any
 import torch
 import transformers
 
-from ..errors import SelfsumError, _from_extra, first_line
+from ..errors import SelfsumError, _from_extra, first_line, say
+from ._devices import device_named
 from ._fingerprint import _of_file, weights_fingerprint
 from .kinds import CausalSummarizer, load_summarizer
-from .loading import default_device, load_config, locate
+from .loading import load_config, locate
 from .summarizer import Summarizer
 from ..runs._damage import read_json
 
 # %% ../../nbs/lib/models/engine.ipynb #01b2dd1b
 WEIGHTS = "model.bin"
+_RULES = ("repetition_penalty", "bad_words_ids", "suppress_tokens")  # of a checkpoint, that the engine has too
 
 
 class Exported(Summarizer):
     "An exported encoder-decoder."
 
+    def __init__(self, name: str | Path, **settings: Any) -> None:
+        super().__init__(name, **settings)
+        lacking = [rule for rule in self._rules if rule not in _RULES]
+        if lacking := lacking + ["length decay"] * (self.settings.length_decay_start is not None):
+            say(f"The engine writes without the original model's {' and '.join(lacking)}.")
+
     def _load(self, name: str | Path) -> Any:
+        for setting in ("weights", "length_decay_start"):
+            if getattr(self.settings, setting) is not None:
+                raise SelfsumError(f"An exported model has no setting {setting}. Leave it out, or use the original.")
         self._library = _from_extra("ctranslate2", "export", f"The exported model {name}")
-        folder, config, device = Path(locate(name)), load_config(name), default_device()
+        folder, config, device = Path(locate(name)), load_config(name), device_named(self.settings.device)
         kind = self._library.Translator if config.is_encoder_decoder else self._library.Generator
         where = {"device": "cuda", "device_index": device.index or 0} if device.type == "cuda" else {}
         try:
@@ -43,11 +54,6 @@ class Exported(Summarizer):
             model = auto.from_config(config)
         model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
         return model
-
-    def configure(self, **changes: Any) -> None:
-        super().configure(**changes)
-        if self.settings.length_decay_start is not None:
-            raise SelfsumError("An exported model has no length decay. Set length_decay_start to none.")
 
     def _spelt(self, ids: Sequence[int]) -> list[str]:
         return [self._pieces[token] for token in ids]
@@ -66,28 +72,34 @@ class Exported(Summarizer):
         convert = self.tokenizer.convert_tokens_to_ids
         return [convert(pieces[len(forced) :]) for result in results for pieces in result.hypotheses]
 
-    def _written(self, documents: Sequence[str], barred: Sequence[int], **options: Any) -> list[list[int]]:
-        banned = [[piece] for piece in self._spelt([token for token in barred if token not in self.prefix[1:]])]
-        options |= {"end_token": [self.end], "return_end_token": True, "suppress_sequences": banned or None}
-        return self._decode([self.read(document).ids for document in documents], **options)
+    def _written(
+        self, documents: Sequence[str], stops: list[int], barred: Sequence[Sequence[int]], **options: Any
+    ) -> list[list[int]]:
+        banned = [self._spelt(ids) for ids in barred if list(ids) != self.prefix[1:]]
+        options |= {"end_token": stops, "return_end_token": True, "suppress_sequences": banned or None}
+        return self._decode(self._rows(documents), **options)
 
     def _search(self, documents: Sequence[str]) -> list[list[int]]:
-        settings = self.settings
-        return self._written(
+        settings, rules = self.settings, self._rules
+        found = self._written(
             documents,
-            self.invisible if isinstance(self, CausalSummarizer) else (),  # as each kind does in PyTorch
+            self._stops,
+            rules.get("bad_words_ids", []) + [[token] for token in rules.get("suppress_tokens", [])],
             beam_size=settings.num_beams,
             length_penalty=settings.length_penalty,
             no_repeat_ngram_size=settings.no_repeat_ngram_size,
+            repetition_penalty=rules.get("repetition_penalty", 1),
         )
+        return list(map(self._until_stop, found))
 
     def _sample(
         self, documents: Sequence[str], count: int, rngs: Sequence[torch.Generator], sampler: Any
     ) -> list[list[int]]:
         drafts, options = [], {"sampling_topk": 0, "sampling_temperature": sampler.settings.temperature}
+        barred = [[token] for token in self.invisible]
         for document, rng in zip(documents, rngs, strict=True):
             self._library.set_random_seed(int(torch.randint(2**31, (), generator=rng)))
-            drafts += self._written([document], self.invisible, beam_size=1, num_hypotheses=count, **options)
+            drafts += self._written([document], [self.end], barred, beam_size=1, num_hypotheses=count, **options)
         return drafts
 
 # %% ../../nbs/lib/models/engine.ipynb #83a6a9aa

@@ -108,6 +108,8 @@ def _loading(name: str | Path) -> Iterator[str]:
         if broken := damaged_file(Path(locate(name))):
             remedy = "Restore it or, in a run folder, run the training command again"
             raise SelfsumError(f"{broken} is damaged. {remedy}.") from error
+        if Path(locate(name), "export.json").is_file():
+            raise SelfsumError(f"{name} is an exported model, which can only summarize. Give its original.") from error
         raise SelfsumError(
             f"Cannot load the model {str(name)!r}; give a Hub id, a model folder or a run folder. {first_line(error)}"
         ) from error

@@ -23,6 +23,7 @@ from ..data._stored import on_disk
 from ..data.corpus import head, load_corpus
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, _from_extra, first_line, say
+from ..models._devices import on_device
 from ..models._engine import is_exported, open_summarizer
 from ..models.card import stored_settings
 from ..models.loading import load_config, load_tokenizer, load_writer, locate
@@ -32,7 +33,8 @@ from ..settings import convert
 # %% ../../nbs/lib/pipeline/exporting.ipynb #bea98721
 def _convert(name: str, folder: Path, int8: bool) -> None:
     converter = _from_extra("ctranslate2.converters", "export", "Exporting").TransformersConverter
-    model, tokenizer = load_writer(name), load_tokenizer(name)
+    with on_device("cpu"):
+        model, tokenizer = load_writer(name), load_tokenizer(name)
     if model.config.model_type == "bart":  # the converter asks for a setting that only early checkpoints state
         model.config.normalize_before = False
     with TemporaryDirectory() as described:
@@ -98,12 +100,14 @@ def export(
         convert("documents", documents, int),
         convert("checker", checker, str | None),
     )
+    if count < 0:
+        raise SelfsumError(f"documents must be at least 0, not {count}.")
     _check_folder(folder)
     if is_exported(name):
         raise SelfsumError(f"{name} is exported already. Give the model that it was made from.")
     stored_settings(name, "summarizer")  # for its error, if this is no summarizer
     texts = []
-    if count > 0:
+    if count:
         corpus = load_corpus(on_disk(dataset, settings), SourceSettings.of(settings))
         texts = [row["document"] for row in head(corpus.validation, count) + head(corpus.test, count)][:count]
     if texts and judge:
