@@ -202,6 +202,11 @@ def test_meteor_aligns_as_the_plain_search_does():
         assert _align(*texts, size := rng.choice([1, 3, 40])).pairs == plain_alignment(*texts, size)
 
 
+def test_the_reward_takes_a_table_that_holds_both_texts(t5):
+    reward, table = selfsum.PredictorReward(t5), pd.DataFrame({"text": ["Pump failed."], "summary": ["Pump broken."]})
+    assert reward(table) == reward(["Pump failed."], ["Pump broken."]) and len(reward.explain_all(table)) == 1
+
+
 def test_a_text_is_never_taken_for_a_list_of_characters(t5):
     reward = selfsum.PredictorReward(t5)
     assert reward("Pump failed.", "Pump broken.") == reward(pd.Series(["Pump failed."]), ["Pump broken."])

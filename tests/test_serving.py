@@ -7,8 +7,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import families
 import pytest
 import torch
+import transformers
 from fastapi.testclient import TestClient
 
 import selfsum
@@ -16,6 +18,7 @@ from selfsum import SelfsumError
 from selfsum.apps._server import ServerSettings, create_app, load_app
 from selfsum.cli.main import main
 from selfsum.models._engine import open_summarizer
+from selfsum.models.kinds import load_summarizer
 from selfsum.pipeline._streaming import Job
 from selfsum.rl._sampling import Sampler, SamplerSettings
 
@@ -48,6 +51,26 @@ def models(request, tmp_path_factory):
 def test_an_export_writes_what_its_original_does(models, documents, settings):
     before, after = (open_summarizer(name, **settings).generate(documents) for name in models)
     assert before == after and all(before)
+
+
+@pytest.mark.parametrize("key", ["pegasus", "mt5", "llama", "qwen2", "qwen3", "gemma2", "gemma3_text"])
+def test_other_families_are_exported(key, bart, t5, gpt2, documents, tmp_path):
+    original = families.save(key, tmp_path / key, {"bart": bart, "t5": t5, "gpt2": gpt2})
+    selfsum.export(original, out := tmp_path / "out", documents=0)
+    before, after = (open_summarizer(name, max_new_tokens=8).generate(documents) for name in (original, out))
+    assert before == after
+
+
+@pytest.mark.parametrize("rule", ["repetition_penalty", "bad_words_ids", "suppress_tokens", "eos_token_id"])
+def test_an_export_keeps_its_checkpoints_rules(rule, make_model, documents, tmp_path, capsys):
+    usual = open_summarizer(original := make_model("bart"), max_new_tokens=8).generate(documents)
+    token, stored = usual[1][2], transformers.GenerationConfig.from_pretrained(original)
+    values = {"repetition_penalty": 3.0, "bad_words_ids": [[token]], "suppress_tokens": [token]}
+    stored.update(**{rule: values.get(rule, [2, token])}, encoder_repetition_penalty=1.0001)
+    stored.save_pretrained(original)
+    selfsum.export(original, tmp_path, documents=0)
+    before, after = (open_summarizer(name, max_new_tokens=8).generate(documents) for name in (original, tmp_path))
+    assert usual != before == after and "without the original model's encoder_rep" in capsys.readouterr().err
 
 
 def test_an_export_ends_where_its_original_does(make_model, documents, tmp_path):
@@ -85,8 +108,10 @@ def test_export_reports_agreement_and_replaces_only_an_export(trained, random_ch
     (out / "notes.txt").touch()
     assert main(command) == 1 and "other than an export" in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["fast"]
-    with pytest.raises(SelfsumError, match="no length decay"):
+    with pytest.raises(SelfsumError, match="no setting length_decay_start"):
         open_summarizer(out, length_decay_start=3)
+    with pytest.raises(SelfsumError, match="is an exported model"):
+        load_summarizer(out)
     (out / "model.bin").write_bytes((out / "model.bin").read_bytes()[:100])
     with pytest.raises(SelfsumError, match="Export it again"):
         open_summarizer(out)

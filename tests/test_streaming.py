@@ -68,10 +68,10 @@ def stopped(command, after=2):
     ("name", "suffix", "kept"),
     [
         ("summarize", "csv", 6),
-        ("verify", "jsonl", 32),
-        ("score", "json", 32),
-        ("check", "html", 16),
-        ("check", "tsv", 16),
+        ("verify", "jsonl", 16),
+        ("score", "json", 16),
+        ("check", "html", 8),
+        ("check", "tsv", 8),
     ],
 )
 def test_a_stopped_command_ends_like_an_unbroken_one(commands, capsys, name, suffix, kept):
@@ -156,6 +156,15 @@ def test_a_broken_line_or_output_is_found_before_the_model_loads(news, capsys):
     Path("in.jsonl").write_text(json_lines(news * 30) + "{oops\n")
     assert run("summarize in.jsonl --model ./none --out out.csv") == 1
     assert "line 1201" in capsys.readouterr().err and not list(Path().glob("out*"))
+
+
+@pytest.mark.parametrize("name", ["summarize", "verify"])
+def test_rows_that_cannot_be_done_are_named_and_may_be_mended(commands, news, t5, capsys, name):
+    command = f"{commands[name]} --model {t5} --batch-size 16 --out out.jsonl"
+    write_rows(news[:4] + [{"document": "市议会周一关闭了那座旧桥。"}] * 2, "in.jsonl")
+    assert run(command) == 1 and "Rows 5 to 6: The summarizer reads 100.0%" in capsys.readouterr().err
+    write_rows(news[:6], "in.jsonl")
+    assert run(command) == 0 and "Resuming after row 4." in capsys.readouterr().err
 
 
 def test_a_pipe_is_answered_before_it_is_read_to_the_end(commands, news, monkeypatch, capsys):

@@ -27,7 +27,7 @@ class _Waiting(NamedTuple):
 
 class Batcher:
     def __init__(self, job: Job, worker: Executor) -> None:
-        self.job, self.worker, self.size = job, worker, job.sizes[0]
+        self.job, self.worker, self.size = job, worker, job.size
         self.waiting = deque[_Waiting]()  # the batch that is being worked on comes first
         self._working: asyncio.Task[None] | None = None
 

@@ -26,6 +26,7 @@ from ..checking.checker import CheckerSettings
 from ..data._cells import MAX_CHARACTERS, plain
 from ..data.files import Row
 from ..errors import SelfsumError, say
+from ..models.loading import DeviceSettings
 from ..pipeline._jobs import Checking, Summarizing
 from ..pipeline._streaming import Job
 from ..settings import Settings, bounded, convert
@@ -153,7 +154,8 @@ def load_app(model: str, **settings: Any) -> FastAPI:
         settings.get("verify", False),
     )
     if not convert("verify", verify, bool):
-        settings = {name: value for name, value in settings.items() if name == "precision" or name not in checking}
+        theirs = checking.keys() - DeviceSettings.names()
+        settings = {name: value for name, value in settings.items() if name not in theirs}
     elif not checks:
         raise SelfsumError("--verify needs a checker.")
     return create_app(Summarizing(model, **settings), Checking(**checking) if checks else None, own)

@@ -31,12 +31,17 @@ from ..runs._damage import read_json, writing
 from ..settings import convert
 
 # %% ../../nbs/lib/pipeline/exporting.ipynb #bea98721
+_UNSTATED = {  # the converter asks for these settings, which only early checkpoints state
+    "bart": {"normalize_before": False},
+    "pegasus": {"normalize_before": True, "normalize_embedding": False},
+}
+
+
 def _convert(name: str, folder: Path, int8: bool) -> None:
     converter = _from_extra("ctranslate2.converters", "export", "Exporting").TransformersConverter
     with on_device("cpu"):
         model, tokenizer = load_writer(name), load_tokenizer(name)
-    if model.config.model_type == "bart":  # the converter asks for a setting that only early checkpoints state
-        model.config.normalize_before = False
+    model.config.update(_UNSTATED.get(model.config.model_type, {}))
     with TemporaryDirectory() as described:
         model.config.save_pretrained(described)
         theirs = converter(described)

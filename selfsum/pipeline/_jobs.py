@@ -57,7 +57,7 @@ def _composer(model: str, asked: _Asked, writing: dict[str, Any]) -> Composer:
     if not (asked.words or stored_settings(model, "summarizer").get("words")):
         writing = writing | {"words": USUAL_WORDS}
     summarizer = open_summarizer(model, **writing)
-    reading = PredictorSettings(precision=asked.precision, long_documents="windows")
+    reading = PredictorSettings(precision=asked.precision, device=asked.device, long_documents="windows")
     checker = Checker(**asked.part(CheckerSettings)) if asked.verify else None
     if checker and asked.threshold is None:  # a false alarm costs only another draft here, so the bar is higher
         checker.threshold = max(checker.threshold, _SURE)
@@ -91,6 +91,7 @@ class Summarizing(Job):
         texts = _texts(rows, "document", counts)
         if not self.composer:
             return [{"summary": summary} for summary in self.summarizer(texts, self.size)]
+        self.summarizer._check_readable(texts)
         summaries = self.composer(texts)
         quoted = [sentence["quoted"] for own in summaries for sentence in own.sentences]
         counts.update(sentences=len(quoted), quoted=sum(quoted))

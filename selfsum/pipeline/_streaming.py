@@ -38,6 +38,7 @@ def chunks(items: Iterable[T], sizes: Sequence[int]) -> Iterator[list[T]]:
 
 # %% ../../nbs/lib/pipeline/streaming.ipynb #437f5a18
 _OPENING = 201  # one more document than `report_cut` measures, so that it knows of more
+_FIRST = 4  # rows of the first batch that go ahead of the others, so that results appear soon
 
 
 class Job(ABC):
@@ -46,7 +47,8 @@ class Job(ABC):
     doing: str
 
     def __init__(self, sizes: Sequence[int]) -> None:
-        self.sizes = sizes  # of its chunks
+        self.size, rest = sizes[0], sizes[1:] or sizes  # of a batch, and of the chunks after the first
+        self.sizes = [_FIRST, self.size - _FIRST, *rest] if self.size > _FIRST else sizes
         self._opening: list[str] | None = []
 
     @abstractmethod
@@ -127,6 +129,13 @@ def _marked(source: Input, job: Job) -> Iterator[tuple[list[Pair], int, str]]:
             job.see([row for _, row in chunk])
 
 
+def _done(job: Job, chunk: Sequence[Pair], last: int) -> tuple[list[Row], Counter[str]]:
+    try:
+        return job.done([row for _, row in chunk])
+    except SelfsumError as error:
+        raise SelfsumError(f"Rows {last - len(chunk) + 1:,} to {last:,}: {error}") from error
+
+
 def _run(source: Input, job: Job, kept: Partial | None, shape: Shape) -> Counter[str]:
     from selfsum.runs.ranks import from_first, gathered, processes, rank
 
@@ -145,7 +154,7 @@ def _run(source: Input, job: Job, kept: Partial | None, shape: Shape) -> Counter
     total = Counter(state.counts)
     with progress(None, job.doing, initial=state.rows, total=source.total, unit="row") as bar:
         for batch in chunks(marked, [processes()]):
-            own = [job.done([row for _, row in chunk]) for chunk, _, _ in batch[rank() :][:1]]
+            own = [_done(job, chunk, rows) for chunk, rows, _ in batch[rank() :][:1]]
             for (chunk, rows, seen), (results, counts) in zip(batch, gathered(own), strict=True):
                 total += counts
                 shaped = [row for pair, result in zip(chunk, results, strict=True) for row in shape(*pair, result)]

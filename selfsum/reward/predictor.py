@@ -157,7 +157,7 @@ class PredictorReward:
         spans, power = self.predictor.target(document).spans, self.settings.idf_power
         return self.idf.weights(document, spans, power) if self.idf and power else torch.ones(len(spans))
 
-    def __call__(self, documents: Sequence[str], summaries: Sequence[str]) -> list[Rewards]:
+    def __call__(self, documents: Sequence[str], summaries: Sequence[str] | None = None) -> list[Rewards]:
         "What each token of each summary earns."
         documents, summaries = _pairs(documents, summaries, FileSettings())
         predictor, settings, weights = self.predictor, self.settings, [self.weights(text) for text in documents]
@@ -186,8 +186,8 @@ class PredictorReward:
         pool = np.sum if self.settings.estimator == "gradient" else np.mean
         return [Span(word.start, word.end, float(pool(own or [0]))) for word, own in zip(words, values, strict=True)]
 
-    def explain_all(self, documents: Sequence[str], summaries: Sequence[str]) -> list[Explanation]:
-        "`explain` for a batch."
+    def explain_all(self, documents: Sequence[str], summaries: Sequence[str] | None = None) -> list[Explanation]:
+        "`explain` for a batch. Without `summaries`, the first argument is a table or a `Path` that holds both."
         documents, summaries = _pairs(documents, summaries, FileSettings())
         check_readable(self.predictor.tokenizer, [*documents, *summaries], "predictor")
         earned = zip(
