@@ -1,10 +1,13 @@
 """selfsum against TRL's GRPO at summarizing, for equal time: the same chat model, adapters, batch and reward.
 
-selfsum gets the guarded, gated reward token by token, and TRL its sum from `selfsum.trl_reward`. Neither has a warm
-start. Every trained model then summarizes the same test documents.
+Both begin from one warm start on checked drafts. selfsum then gets the guarded, gated reward token by token, and TRL
+its sum from `selfsum.trl_reward`. Every model summarizes the same test documents.
 """
 
 import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,10 +24,12 @@ from selfsum.metrics.habits import habits
 from selfsum.models.kinds import load_summarizer, summarizer_of
 from selfsum.models.summarizer import Summarizer, SummarizerSettings
 from selfsum.pipeline._truth import TRUTH_JUDGE, passed
+from selfsum.pipeline._warm_start import drafts, imitate
 from selfsum.pipeline.configs import TrainConfig, plan_training
 from selfsum.reward.predictor import summary_scores
 from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Policy
+from selfsum.runs.folder import Run
 
 trl = import_trl()
 
@@ -34,9 +39,12 @@ def parse() -> argparse.Namespace:
     flags.add_argument("--dataset", default="xsum")
     flags.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     flags.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    flags.add_argument("--seconds", type=float, default=45, help="of training, for each side and seed")
-    flags.add_argument("--document-words", type=int, default=100, help="each document is cut to these")
-    flags.add_argument("--test-documents", type=int, default=32)
+    flags.add_argument("--seconds", type=float, default=28, help="of training, for each side and seed")
+    flags.add_argument("--document-words", type=int, default=80, help="each document is cut to these")
+    flags.add_argument("--test-documents", type=int, default=24)
+    flags.add_argument("--drafted-documents", type=int, default=24, help="for the warm start")
+    flags.add_argument("--words", type=int, default=15)
+    flags.add_argument("--out", type=Path, help="a folder for each model's summaries, to read")
     flags.add_argument("--learning-rate", type=float, default=5e-4)
     flags.add_argument("--precision", default="auto")
     return flags.parse_args()
@@ -57,6 +65,13 @@ class Clock(transformers.TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         control.should_training_stop = self.tick()
+
+
+def warm_start(config: TrainConfig, documents: list[str], run: Run) -> str:
+    policy = Policy(load_summarizer(config.model, **config.part(SummarizerSettings, "summarizer")), config)
+    imitate(policy, drafts(config, documents, run), config)
+    policy.save(run.model, f"{config.model} after a warm start.")
+    return str(run.model)
 
 
 def by_selfsum(start: Summarizer, config: TrainConfig, reward: Any, documents: list[str], clock: Clock) -> Summarizer:
@@ -104,24 +119,25 @@ def by_trl(start: Summarizer, config: TrainConfig, reward: Any, documents: list[
     return summarizer_of(model, start.tokenizer, **start.settings.part(SummarizerSettings))
 
 
-def main() -> None:
-    given = parse()
+def compare(given: argparse.Namespace, out: str) -> None:
     corpus = load_corpus(given.dataset)
     train, test = (
         [" ".join(own.split()[: given.document_words]) for own in documents]
         for documents in (corpus.train["document"][:2000], corpus.test["document"][: given.test_documents])
     )
-    shared = {"words": 25, "precision": given.precision, "shortlist": 4096}
+    shared = {"words": given.words, "precision": given.precision, "shortlist": 4096}
     training = {"dataset": given.dataset, "preset": "quick", "model": given.model, "lora_rank": 16, "batch_size": 2}
     training |= {"learning_rate": given.learning_rate, "kl_target": None}
-    with TemporaryDirectory() as out:
-        configs = [plan_training(shared | training | {"seed": seed, "out": out})[0] for seed in given.seeds]
-    start = load_summarizer(given.model, **configs[0].part(SummarizerSettings, "summarizer"))
+    config, run, _ = plan_training(shared | training | {"warm_start_documents": given.drafted_documents, "out": out})
+    start = load_summarizer(given.model, **config.part(SummarizerSettings, "summarizer"))
     reward, judge = selfsum.trl_reward(**shared), Entailer(TRUTH_JUDGE, precision=given.precision)
     predictor = selfsum.PredictorReward(precision=given.precision).predictor
 
     def show(summarizer: Summarizer, *cells: object) -> None:
         summaries = summarizer(test, batch_size=32)
+        if given.out:
+            given.out.mkdir(parents=True, exist_ok=True)
+            (given.out / f"{cells[0]}{cells[1]}.json").write_text(json.dumps(summaries, indent=0))
         pairs = list(zip(test, summaries, strict=True))
         judged, score = fmean(all(passed(judge, *pair)) for pair in pairs), summary_scores(predictor, test, summaries)
         words, density = (fmean(habits(*pair)[name] for pair in pairs) for name in ("words", "density"))
@@ -131,11 +147,16 @@ def main() -> None:
     print(f"{given.model}; {len(test)} test documents; TRL {trl.__version__}; {MACHINE}")
     print("| | Seed | Updates | Seconds | Judged | Predictor's score | Words | Density |\n" + "|---" * 8 + "|")
     show(start, "Untrained", "", 0, 0)
-    for config in configs:
+    warm = warm_start(config, train, run)
+    show(load_summarizer(warm, **start.settings.part(SummarizerSettings)), "Warm start", "", 0, 0)
+    for seed in given.seeds:
         for side, method in {"selfsum": by_selfsum, "TRL": by_trl}.items():
-            trained = method(start, config, reward, train, clock := Clock(given.seconds))
-            show(trained, side, config.seed, clock.updates, f"{clock.spent:.0f}")
+            trained = method(
+                start, replace(config, model=warm, seed=seed), reward, train, clock := Clock(given.seconds)
+            )
+            show(trained, side, seed, clock.updates, f"{clock.spent:.0f}")
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as folder:
+        compare(parse(), folder)
