@@ -3,7 +3,7 @@ DATASET ?= sample
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 READY := .venv/.ready
 
-.PHONY: setup demo reproduce test export refresh readme docs
+.PHONY: setup demo reproduce plan rehearse page test export refresh readme docs
 
 setup: $(READY)
 
@@ -15,9 +15,14 @@ $(READY): settings.ini constraints.txt
 demo: $(READY)
 	.venv/bin/papermill --no-progress-bar nbs/06_rl.ipynb out.ipynb -p dataset sample
 
-# make reproduce [DATASET=xsum PRESET=thesis]
+# make reproduce [DATASET=xsum PRESET=thesis SIZES=scripts/sizes/small.json UNTIL=grid]; plan and rehearse take the same.
+REPRODUCE = .venv/bin/python scripts/reproduce.py "$(DATASET)" $(PRESET) $(if $(SIZES),--sizes "$(SIZES)") $(UNTIL:%=--until %)
+
 reproduce: $(READY)
-	.venv/bin/python scripts/reproduce.py "$(DATASET)" $(PRESET)
+	$(REPRODUCE)
+
+plan rehearse page: $(READY)
+	$(REPRODUCE) --$@
 
 test: $(READY)
 	.venv/bin/ruff check .

@@ -6,15 +6,20 @@
 __all__ = ['judged_rows']
 
 # %% ../../nbs/lib/data/judged.ipynb #0f905969
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from .files import Row, read_rows
 
 # %% ../../nbs/lib/data/judged.ipynb #8330dbaa
-def judged_rows(path: str | Path, part: Literal["tune", "report", "all"], documents: int | None = None) -> list[Row]:
+def judged_rows(
+    path: str | Path | Sequence[Row],  # a file, or its rows
+    part: Literal["tune", "report", "all"],
+    documents: int | None = None,
+) -> list[Row]:
     "The rows of one part, or of its last so many `documents`."
-    rows = sorted(read_rows(path), key=lambda row: row["doc_id"])
+    rows = sorted(read_rows(path) if isinstance(path, str | Path) else path, key=lambda row: row["doc_id"])
     ids = list(dict.fromkeys(row["doc_id"] for row in rows))
     border = round(0.3 * len(ids))
     kept = set({"tune": ids[:border], "report": ids[border:], "all": ids}[part][-(documents or 0) :])

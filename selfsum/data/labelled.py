@@ -9,7 +9,9 @@ __all__ = []
 from pathlib import Path
 from typing import Literal
 
-from .files import Row, read_rows
+from ._makers import SOURCES, published_rows
+from .files import Row
+from ..errors import unknown
 
 # %% ../../nbs/lib/data/labelled.ipynb #e139cd76
 def _labelled(row: Row) -> list[Row]:
@@ -22,16 +24,18 @@ def _labelled(row: Row) -> list[Row]:
 
 
 def labelled_sets(
-    folder: str | Path,  # holds `judged/` and `spans/`
+    folder: str | Path,  # holds `judged/` and `spans/`; `auto` finds or downloads the sets
     part: Literal["tune", "report"],
     documents: dict[str, int | None],  # the sets wanted, each with the most documents to take
 ) -> dict[str, list[Row]]:
     "Those of the sets that `folder` has. Tuning takes the first documents of its part, and reporting the last."
-    paths = [path for kind in ("judged", "spans") for path in Path(folder, kind).glob("*.jsonl")]
-    sets = {path.stem: read_rows(path) for path in paths if path.stem in documents or "xsum" in path.stem}
+    shared = ("frank_xsum", "cliff_xsum", "xsum_hallucination") if any("xsum" in name for name in documents) else ()
+    if misspelt := documents.keys() - SOURCES.keys():
+        raise unknown("set", min(misspelt), SOURCES)
+    sets = {name: published_rows(name, folder, name in documents) for name in {*documents, *shared}}
     found = {}
     for name, most in documents.items():
-        if name in sets:
+        if sets[name]:
             related = [own for own in sets if "xsum" in own] if "xsum" in name else [name]
             ids = sorted({row["doc_id"] for own in related for row in sets[own]})
             tuning, own_ids = set(ids[: round(0.3 * len(ids))]), {row["doc_id"] for row in sets[name]}

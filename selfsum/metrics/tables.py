@@ -6,6 +6,7 @@
 __all__ = ['Table']
 
 # %% ../../nbs/lib/metrics/tables.ipynb #d3e293b8
+import math
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
@@ -18,8 +19,11 @@ from .base import Scores
 from .bootstrap import Interval, mean_interval, paired_interval, resampled
 
 # %% ../../nbs/lib/metrics/tables.ipynb #d63ccd5c
-def _intervals(key: str, own: Scores, baseline: Scores) -> tuple[Interval, Interval]:
+def _intervals(key: str, own: Scores, baseline: Scores, fewest: int) -> tuple[Interval, Interval]:
     "The value of `key`, and its change from `baseline`."
+    if len(own.rows[key]) < fewest:
+        mean = own.corpus(key)
+        return Interval(mean, math.nan, math.nan), Interval(mean - baseline.corpus(key), math.nan, math.nan)
     if not own.pooled:
         return mean_interval(own.rows[key]), paired_interval(baseline.rows[key], own.rows[key])
     size = len(own.rows[key])
@@ -28,9 +32,9 @@ def _intervals(key: str, own: Scores, baseline: Scores) -> tuple[Interval, Inter
 
 # %% ../../nbs/lib/metrics/tables.ipynb #bc49b4a2
 class Table:
-    "Systems that were scored on the same rows. The first is the baseline."
+    "Systems that were scored on the same rows. The first is the baseline. An interval needs `fewest` rows."
 
-    def __init__(self, systems: Mapping[str, Mapping[str, Scores]], metrics: Sequence[str]) -> None:
+    def __init__(self, systems: Mapping[str, Mapping[str, Scores]], metrics: Sequence[str], fewest: int = 1) -> None:
         self.baseline = next(iter(systems))
         theirs = {metric: systems[self.baseline][metric] for metric in metrics if metric in systems[self.baseline]}
         self.notes = [
@@ -41,7 +45,7 @@ class Table:
         for metric, baseline in theirs.items():
             for key in baseline.rows:
                 for system, own in systems.items():
-                    value, change = _intervals(key, own[metric], baseline)
+                    value, change = _intervals(key, own[metric], baseline, fewest)
                     numbers = ("value", "low", "high", "change", "change_low", "change_high")
                     self.records.append(
                         {"key": key, "system": system, "documents": len(baseline.rows[key])}
@@ -56,6 +60,7 @@ class Table:
             key, system = record["key"], record["system"]
             digits = 2 if key in ("bleu", "chrf", "length", "density", "compression") else 3
             change = f"[{record['change_low']:+.{digits}f}, {record['change_high']:+.{digits}f}]"
+            change = f"{record['change']:+.{digits}f}" if math.isnan(record["change_low"]) else change
             cells.setdefault((key, ""), {})[system] = f"{record['value']:.{digits}f}"
             cells.setdefault((key, "change"), {})[system] = "" if system == self.baseline else change
         return pd.DataFrame(list(cells.values()), index=[label or key for key, label in cells])

@@ -18,9 +18,13 @@ from ..data.files import Row
 from ..errors import progress
 from ..metrics.evaluation import evaluate
 from ..models._fingerprint import weights_fingerprint
+from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, summary_scores
 from ..reward.support import Support, overlap, smoothed
-from ..runs.cache import kept
+from ..runs.cache import digest, kept
+from ..runs.folder import Run
+from ..search.grid import Result, _token_rewards, make_cases, pass_sets, search, variants
+from ..settings import given
 
 # %% ../../nbs/lib/pipeline/judging.ipynb #cc4368d1
 @dataclass
@@ -105,3 +109,31 @@ class Measures:
             "overlap": [value for own in present for value in own],
             "overlap, smoothed": [value for own in present for value in smoothed(own)],
         }
+
+# %% ../../nbs/lib/pipeline/judging.ipynb #96f2bea6
+def _totals(measures: Measures, rows: Sequence[Row], settings: dict[str, Any], idf: IDF) -> list[list[float]]:
+    "For each variant of one pass set, the total that it pays each row."
+
+    @cache
+    def rewards() -> list[PredictorReward]:
+        base = PredictorReward(idf=idf, **settings)
+        return [base.using(**variant) for variant in variants(settings["estimator"])]
+
+    def measure(documents: list[str], summaries: list[str]) -> list[list[float]]:
+        return [list(map(sum, _token_rewards(rewards(), *pair))) for pair in zip(documents, summaries, strict=True)]
+
+    recipe = ["totals", weights_fingerprint(measures.predictor), settings, digest(idf.table)]
+    return list(map(list, zip(*measures._by_document(recipe, rows, measure), strict=True)))
+
+
+def against_distractors(
+    measures: Measures, rows: Sequence[Row], tokens: int | None
+) -> Iterator[tuple[Result, list[float]]]:
+    "Each reward's result in the distractor test, with its totals. It reads `tokens` of a document."
+    shared = dict(measures.settings) | given(max_document_tokens=tokens)
+    articles = list({row["doc_id"]: row for row in rows}.values())
+    idf, cases = IDF.fit([row["document"] for row in articles]), make_cases(articles, mixed_words=22)
+    sets = pass_sets([measures.predictor], ["random"], ["words 2"])
+    for one in [*sets, {"predictor": measures.predictor, "estimator": "gradient"}]:
+        results = search([one], cases, idf, Run(measures.folder), **shared)
+        yield from zip(results, _totals(measures, rows, shared | one, idf), strict=True)

@@ -10,6 +10,7 @@ __all__ = ['TABLES', 'SLOW', 'LIGHT_MODELS', 'System', 'before_and_after', 'name
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,13 +21,14 @@ from ..data.export import write_rows
 from ..data.files import Row, read_rows
 from ..errors import SelfsumError, say
 from ..metrics.base import MetricSettings, Scores
-from ..metrics.evaluation import allowed_metrics, evaluate_rows
+from ..metrics.evaluation import FAST, allowed_metrics, evaluate_rows
 from ..metrics.stats import tokenizer
 from ..metrics.tokens import split_sentences
+from ..models._fingerprint import weights_fingerprint
 from ..models.card import stored_settings
 from ..models.kinds import load_summarizer
 from ..models.loading import from_scratch, load_tokenizer, locate
-from ..runs.cache import digest
+from ..runs.cache import digest, kept
 from ..runs.folder import Run
 
 # %% ../../nbs/07_summeval.ipynb #22caa7c6
@@ -59,8 +61,7 @@ def named_systems(given: str | Sequence[str] | Mapping[str, Any]) -> dict[str, S
     return systems
 
 # %% ../../nbs/07_summeval.ipynb #bd120a54
-def summaries_of(system: System, rows: Sequence[Row], folder: Path, quiet: bool = False) -> list[str]:
-    "The system's summary of each row's document, from the cache in `folder` if it is there."
+def _summary_file(system: System, rows: Sequence[Row], folder: Path, quiet: bool = False) -> Path:
     source = Path(locate(system.model))
     files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(source.glob("*"))]
     recipe = [__version__, system.model, files, dict(system.settings), list(rows)]
@@ -73,7 +74,12 @@ def summaries_of(system: System, rows: Sequence[Row], folder: Path, quiet: bool 
         write_rows(
             [{**row, "summary": summary} for row, summary in zip(rows, summarizer(documents), strict=True)], path
         )
-    return [row["summary"] for row in read_rows(path)]
+    return path
+
+
+def summaries_of(system: System, rows: Sequence[Row], folder: Path, quiet: bool = False) -> list[str]:
+    "The system's summary of each row's document, from the cache in `folder` if it is there."
+    return [row["summary"] for row in read_rows(_summary_file(system, rows, folder, quiet))]
 
 # %% ../../nbs/07_summeval.ipynb #5dfd4528
 def lead_sentences(document: str, count: int) -> str:
@@ -138,20 +144,38 @@ LIGHT_MODELS = {
 }
 
 
+def _scores(name: str, rows: Sequence[Row], settings: MetricSettings, folder: Path | None) -> Scores:
+    def compute(part: Sequence[Row]) -> Scores:
+        return evaluate_rows(part, [name], settings).scores[name]
+
+    if folder is None or name in FAST:
+        return compute(rows)
+    own = {key: value for key, value in vars(settings).items() if key.startswith(name)}
+    recipe = [__version__, name, own, [weights_fingerprint(own[key]) for key in own if key.endswith("_model")]]
+    size = 200 if name in SLOW else len(rows)  # some of the others weigh a word by how many rows have it
+    parts = [
+        Scores(**kept(folder, [recipe, part], partial(lambda part: vars(compute(part)), part)))
+        for part in (rows[start : start + size] for start in range(0, len(rows), size))
+    ]
+    return replace(parts[0], rows={key: [value for part in parts for value in part.rows[key]] for key in parts[0].rows})
+
+
 def score_systems(
     summaries: Mapping[str, Sequence[str]],  # for each system, one for each row
     rows: Sequence[Row],
     metrics: Sequence[str],
-    slow_rows: int,
+    slow_rows: int | None,
     settings: MetricSettings,
+    folder: Path | None = None,  # keeps the values of the metrics that run a model
 ) -> dict[str, dict[str, Scores]]:
     "Each system's scores by metric. If no row has references, the metrics that need them are left out."
     if not any(row["references"] for row in rows):
         say("The test documents have no references, so only the metrics that read the document are computed.")
         metrics = allowed_metrics(rows, metrics) or ["stats"]
-    scored: dict[str, dict[str, Scores]] = {}
+    scored = {}
     for system, own in summaries.items():
-        filled, scored[system] = [{**row, "summary": summary} for row, summary in zip(rows, own, strict=True)], {}
-        for name in metrics:
-            scored[system] |= evaluate_rows(filled[: slow_rows if name in SLOW else None], [name], settings).scores
+        filled = [{**row, "summary": summary} for row, summary in zip(rows, own, strict=True)]
+        scored[system] = {
+            name: _scores(name, filled[: slow_rows if name in SLOW else None], settings, folder) for name in metrics
+        }
     return scored

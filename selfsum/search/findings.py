@@ -11,44 +11,91 @@ from typing import Any
 
 import numpy as np
 
-from ..metrics.bootstrap import paired_interval
-from .grid import Result
+from ..metrics._estimates import Estimate, change
+from .grid import Result, best
 
-# %% ../../nbs/lib/search/findings.ipynb #dc749432
+# %% ../../nbs/lib/search/findings.ipynb #a7255afb
+def lead(better: Sequence[Result], worse: Sequence[Result], confidence: float = 0.95) -> Estimate | None:
+    "By how much the rewards said to be `better` lead in AUC within a document."
+    if not (better and worse and better[0].aucs):
+        return None
+    before, after = (np.mean([result.aucs for result in group], axis=0).tolist() for group in (worse, better))
+    return change(before, after, confidence)
+
+
+def worded(found: Estimate | None) -> tuple[str, str]:
+    if found is None:
+        return "not in this grid", "not tested"
+    return found.text("+.3f"), {1: "reproduced", -1: "contradicted", 0: "inconclusive"}[found.sign]
+
+# %% ../../nbs/lib/search/findings.ipynb #110df6cd
 def verdict(better: Sequence[Result], worse: Sequence[Result]) -> tuple[str, str]:
-    "By how much the runs said to be `better` lead in AUC within a document, and what that says of the claim."
-    if not better or not worse:
-        return "not in this grid", "inconclusive"
-    change = paired_interval(
-        *(np.mean([result.aucs for result in group], axis=0).tolist() for group in (worse, better))
-    )
-    word = "reproduced" if change.low > 0 else "contradicted" if change.high < 0 else "inconclusive"
-    return f"{change.mean:+.3f} [{change.low:+.3f}, {change.high:+.3f}]", word
+    "The lead of the rewards said to be `better`, and what that says of the claim."
+    return worded(lead(better, worse))
 
-# %% ../../nbs/lib/search/findings.ipynb #0a5e4328
+# %% ../../nbs/lib/search/findings.ipynb #e368b235
+TABLE_5_1 = {"mask_token": "random", "loss_reducer": "average", "samples_reducer": "min", "mask_strategy": "words"}
+
+
+def having(results: Sequence[Result], **wanted: Any) -> list[Result]:
+    return [result for result in results if wanted.items() <= result.settings.items()]
+
+
+def of_thesis(results: Sequence[Result]) -> list[Result]:
+    "The rewards that the thesis's grid has too."
+    return [result for result in having(results, estimator="exact") if result.settings["mask_token"] != "near"]
+
+
+def published_best(results: Sequence[Result], **changes: Any) -> list[Result]:
+    "Table 5.1's reward with the first predictor, at both of the powers of IDF that it allows."
+    own = having(results, predictor=results[0].settings["predictor"], **TABLE_5_1 | changes) if results else []
+    return [result for result in own if result.settings["idf_power"] < 2]
+
+
+def against_the_best(results: Sequence[Result]) -> tuple[int, Estimate] | None:
+    "The rank of Table 5.1's reward among the thesis's, and its lead over the best of the others."
+    grid, published = of_thesis(results), published_best(results)
+    rivals = [result for result in grid if not any(result is own for own in published)]
+    if not (published and rivals and (found := lead([best(published)], [best(rivals)], 1 - 0.05 / len(rivals)))):
+        return None
+    return 1 + sum(rival.statistics["auc"] > best(published).statistics["auc"] for rival in rivals), found
+
+
+def claims(
+    results: Sequence[Result], sizes: Sequence[Result], mask_predictor: str | None
+) -> dict[str, Estimate | None]:
+    grid = of_thesis(results)
+    panel = having(grid, predictor=grid[0].settings["predictor"], mask_token="random") if grid else []
+    averaged, trend = (having(own, loss_reducer="average") for own in (grid, panel))
+    mismatched = having(averaged, predictor=mask_predictor, mask_token="random")
+
+    def but(*groups: Sequence[Result]) -> list[Result]:
+        return [result for result in averaged if not any(result is own for group in groups for own in group)]
+
+    larger = [pair for pair in zip(sizes[::2], sizes[1::2], strict=False) if of_thesis(pair)]
+    return {
+        "the loss reducer average beats max": lead(trend, having(panel, loss_reducer="max")),
+        "bursts of 2 beat bursts of 3": lead(having(trend, burst_length=2), having(trend, burst_length=3)),
+        "bursts of 3 beat bursts of 4": lead(having(trend, burst_length=3), having(trend, burst_length=4)),
+        "the usual predictor with random tokens is the best pairing": lead(trend, but(trend)),
+        "the predictor trained with <mask> is poor with random tokens": lead(but(mismatched), mismatched),
+        "a larger predictor is worse": lead([usual for usual, _ in larger], [large for _, large in larger]),
+    }
+
+# %% ../../nbs/lib/search/findings.ipynb #2ead1a4a
 def findings(
     results: Sequence[Result],
-    sizes: Sequence[Result],  # one reward with the usual predictor, then with a larger one
+    sizes: Sequence[Result],  # pairs of one reward with the usual predictor and then with a larger one, end to end
     mask_predictor: str | None,  # the predictor that was trained with `<mask>`
 ) -> list[tuple[str, str, str]]:
     "Each finding, with its `verdict`."
-    exact = [result for result in results if result.settings["estimator"] == "exact"]
-
-    def having(**wanted: Any) -> list[Result]:
-        return [result for result in exact if wanted.items() <= result.settings.items()]
-
-    def against_the_rest(**wanted: Any) -> tuple[list[Result], list[Result]]:
-        return having(**wanted), [result for result in exact if not wanted.items() <= result.settings.items()]
-
-    claims = {
-        "the loss reducer average beats max": against_the_rest(loss_reducer="average"),
-        "the samples reducer min is best": against_the_rest(samples_reducer="min"),
-        "words 2 beats bursts": against_the_rest(mask_strategy="words"),
-        "bursts of 2 beat bursts of 4": (having(burst_length=2), having(burst_length=4)),
-        "ω 0 or 1 beats ω 2": against_the_rest(idf_power=2)[::-1],
-        "a predictor trained with <mask> does worse with random tokens": against_the_rest(
-            predictor=mask_predictor, mask_token="random"
-        )[::-1],
-        "a larger predictor is worse": (list(sizes[:1]), list(sizes[1:])),
-    }
-    return [(claim, *verdict(*groups)) for claim, groups in claims.items()]
+    rank, found = against_the_best(results) or (0, None)
+    difference, word = worded(found)
+    if found:
+        difference += f", at rank {rank} of {len(of_thesis(results))}"
+        word = "reproduced" if rank == 1 and found.low is not None else word
+    others = claims(results, sizes, mask_predictor)
+    return [
+        ("Table 5.1's reward is the best", difference, word),
+        *((claim, *worded(own)) for claim, own in others.items()),
+    ]

@@ -115,7 +115,7 @@ def pass_sets(
 
 
 def variants(estimator: str) -> list[dict[str, Any]]:
-    "The runs that one pass set yields. `gradient` has no reducers, and needs a cheap pass for each power."
+    "The rewards that one pass set yields. `gradient` has no reducers, and needs a cheap pass for each power."
     if estimator == "gradient":
         return [{"idf_power": power} for power in IDF_POWERS]
     choices = product(("average", "max"), ("average", "max", "min"), IDF_POWERS)

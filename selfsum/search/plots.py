@@ -30,6 +30,7 @@ def describe(settings: Mapping[str, Any]) -> str:
 # %% ../../nbs/lib/search/plots.ipynb #ca8bfdeb
 _SHAPES = {"bursts 2": "^", "bursts 3": "s", "bursts 4": "D", "words 2": "o", "gradient": "*"}
 _OUTLINES = {"average": "C0", "max": "C1", "min": "C2"}
+_AXES = {"xlabel": "distractor summary: Mann-Whitney U", "ylabel": "distractor document: Wilcoxon"}
 _FILLS = {"average": "0.75", "max": "white"}
 
 
@@ -50,9 +51,9 @@ def plot_grid(results: Sequence[Result]) -> Picture:
                     "mec": _OUTLINES.get(own.get("samples_reducer", ""), "C3"),
                     "mfc": _FILLS.get(own.get("loss_reducer", ""), "C3"),
                 }
-                point = statistics["wilcoxon"], statistics["mann_whitney_u"]
+                point = statistics["mann_whitney_u"], statistics["wilcoxon"]
                 panel.plot(*point, _SHAPES[strategy_of(own)], ms=6 + 3 * own["idf_power"], mew=1.4, alpha=0.85, **style)
-        panel.set(xlabel="distractor document: Wilcoxon", ylabel="distractor summary: Mann-Whitney U")
+        panel.set(**_AXES)
     used = {strategy_of(result.settings) for result in results}
     legend: dict[str, dict[str, Any]] = {name: {"marker": shape} for name, shape in _SHAPES.items() if name in used}
     legend |= {f"samples {name}": {"mec": colour} for name, colour in _OUTLINES.items()}
@@ -65,6 +66,19 @@ def plot_grid(results: Sequence[Result]) -> Picture:
         loc="outside right center",
         frameon=False,
     )
+    return Picture.of(figure)
+
+
+def _plot_sizes(pairs: Sequence[Result]) -> Picture:
+    "An arrow for each reward, from its statistics with the usual predictor to those with the larger one."
+    figure, (panel,) = panels(["from the usual predictor (dot) to the larger one"], size=(7, 4))
+    for number, pair in enumerate(zip(pairs[::2], pairs[1::2], strict=True)):
+        start, end = ((own.statistics["mann_whitney_u"], own.statistics["wilcoxon"]) for own in pair)
+        panel.plot(*start, "o", color=f"C{number}", label=describe(pair[0].settings))
+        panel.plot(*end, ".", color=f"C{number}")
+        panel.annotate("", end, start, arrowprops={"arrowstyle": "->", "color": f"C{number}"})
+    panel.set(**_AXES)
+    figure.legend(loc="outside lower center", frameon=False, fontsize="small")
     return Picture.of(figure)
 
 
