@@ -27,6 +27,7 @@ website:
           - guides/serving.qmd
           - guides/models.qmd
           - guides/hardware.qmd
+          - guides/reproducing.qmd
           - guides/runs.qmd
           - guides/metrics.qmd
           - guides/rating.qmd

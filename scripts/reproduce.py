@@ -60,18 +60,26 @@ def kernel(setup: str) -> Iterator[Kernel]:
 
 
 def resize(home: Home, sizes: dict[str, Any]) -> Home:
-    "`home`, with `sizes` stored in it and in the other homes of its chain."
-    folders = {own.folder for own in homes_of(home)}
-    for folder in folders:
-        stored = read_sizes(path) if (path := folder / "sizes.json").exists() else {}
-        if stored != sizes and any(Run(own.parent).started for own in folder.glob("**/checkpoints")):
+    "`home`, with `sizes` stored in it and in the other homes of its chain. Wrong sizes are not kept."
+    earlier = {own.folder / "sizes.json": own.sizes for own in homes_of(Home.at(home.dataset, home.preset))}
+    for path, stored in earlier.items():
+        if stored != sizes and any(Run(own.parent).started for own in path.parent.glob("**/checkpoints")):
             raise SelfsumError(
-                f"{folder} holds runs of other sizes. Set SELFSUM_RUNS_DIR to a new folder or, to keep those runs "
+                f"{path.parent} holds runs of other sizes. Set SELFSUM_RUNS_DIR to a new folder or, to keep those runs "
                 f"and change the rest, edit {path}."
             )
-    for folder in folders:
-        write_text(folder / "sizes.json", json.dumps(sizes, indent=2) + "\n")
-    return Home.at(home.dataset, home.preset)
+
+    def store(contents: dict[Path, dict[str, Any]]) -> None:
+        for path, own in contents.items():
+            write_text(path, json.dumps(own, indent=2) + "\n")
+
+    store(dict.fromkeys(earlier, sizes))
+    try:
+        stages(resized := Home.at(home.dataset, home.preset))
+    except SelfsumError:
+        store(earlier)
+        raise
+    return resized
 
 
 def reproduce(home: Home, only_plan: bool = False, until: str | None = None, setup: str = "") -> None:

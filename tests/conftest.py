@@ -32,55 +32,16 @@ def rows():
     return read_rows(ROOT / "selfsum" / "data" / "sample" / "train.jsonl")
 
 
-def _tokenizer(rows, family):
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-    from transformers import PreTrainedTokenizerFast
-
-    names = {
-        "bos_token": "<s>",
-        "pad_token": "<pad>",
-        "eos_token": "</s>",
-        "unk_token": "<unk>",
-        "mask_token": "<mask>",
-    }
-    if family == "t5":
-        del names["bos_token"], names["mask_token"]
-        core = Tokenizer(models.BPE(unk_token="<unk>"))
-        core.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
-        core.decoder, alphabet = decoders.Metaspace(), []
-        core.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 1)])
-    else:
-        core = Tokenizer(models.BPE())
-        core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        core.decoder, alphabet = decoders.ByteLevel(), pre_tokenizers.ByteLevel.alphabet()
-        if family == "bart":
-            core.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)
-    options = {"special_tokens": list(names.values()), "initial_alphabet": alphabet, "show_progress": False}
-    core.train_from_iterator([row["document"] for row in rows], trainers.BpeTrainer(vocab_size=500, **options))
-    return PreTrainedTokenizerFast(tokenizer_object=core, **names)
-
-
 @pytest.fixture(scope="session")
 def make_model(rows, tmp_path_factory):
     "Saves a random `bart`, `t5` or `gpt2` with any `config` values changed, and returns its folder."
 
     def make(family, seed=0, **config):
-        import torch
-        import transformers
+        from tiny_models import save_writer
 
-        tokenizer = _tokenizer(rows, family)
-        sizes = {
-            "bart": dict(d_model=16, encoder_layers=1, decoder_layers=2, encoder_ffn_dim=32, decoder_ffn_dim=32)
-            | dict(encoder_attention_heads=2, decoder_attention_heads=2, init_std=0.3),
-            "t5": dict(d_model=16, d_kv=8, d_ff=32, num_layers=2, num_heads=2, decoder_start_token_id=0),
-            "gpt2": dict(n_embd=16, n_layer=2, n_head=2, initializer_range=0.3, bos_token_id=0, eos_token_id=2),
-        }
-        config = transformers.AutoConfig.for_model(family, **{"vocab_size": len(tokenizer)} | sizes[family] | config)
-        kind = transformers.AutoModelForCausalLM if family == "gpt2" else transformers.AutoModelForSeq2SeqLM
-        torch.manual_seed(seed)
-        folder = tmp_path_factory.mktemp(family)
-        kind.from_config(config).save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
+        save_writer(
+            folder := tmp_path_factory.mktemp(family), family, [row["document"] for row in rows], seed, **config
+        )
         return str(folder)
 
     return make

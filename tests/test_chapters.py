@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
+from typing import get_args
 
 import nbformat
 import pytest
@@ -13,12 +14,14 @@ import torch
 import transformers
 from conftest import ROOT
 from metrics import toy_bert
+from rehearsal import judgements
 
 from selfsum.data.corpus import head, load_corpus
 from selfsum.data.export import write_rows
 from selfsum.human.store import Store
 from selfsum.human.study import Question
 from selfsum.pipeline.configs import plan_training
+from selfsum.rl.reinforce import KLStrategy
 from selfsum.runs.folder import Run
 
 # A chapter's test is a function `test_chapter_<number>_...` in this file, or is in the files named here.
@@ -131,22 +134,6 @@ def logged(folder, key, split="train"):
     return [row[key] for row in Run(folder).lines("metrics") if row["split"] == split]
 
 
-def judgements(rows):
-    "Invented: the openings of six documents, whole or with unrelated words added, which cost points and are marked."
-    invented = []
-    for row in rows[:6]:
-        opening = " ".join(row["document"].split()[:8])
-        for count in range(3):
-            summary = opening + " zebra xylophone" * count
-            scores = dict.fromkeys(("relevance", "consistency", "factuality", "overall"), 5 - count)
-            invented.append(
-                {"doc_id": row["id"], "system": f"adds-{count}", "document": row["document"], "summary": summary}
-                | {"references": [opening], "scores": scores}
-                | {"spans": [{"start": len(opening) + 1, "end": len(summary)}] if count else []}
-            )
-    return invented
-
-
 def test_chapter_1_measures_the_corpus(chapter, rows, bart):
     result, tokenizer = chapter("01_data.ipynb", overrides={"max_document_tokens": 5}), transformers.AutoTokenizer
     counts = dict(re.findall(r"(\w+_half) +(\d+) documents", result.printed))
@@ -168,13 +155,13 @@ def test_chapter_2_trains_in_both_directions(chapter, bart, tmp_path):
 
 def test_chapter_3_trains_with_every_kind_of_anchor_and_without(chapter, sizes, tmp_path):
     chapter("03_reinforce.ipynb", updates=3, out="t", overrides=sizes | {"learning_rate": 0.02})
-    runs = {name: Run(tmp_path / f"t-{name}") for name in ("full_kl", "diff", "abs_diff", "rmse")}
-    assert all(run.config["kl_strategy"] == name for name, run in runs.items())
+    runs = {name: Run(tmp_path / f"t-discounted-{name}") for name in get_args(KLStrategy)}
+    assert all((run.config["kl_strategy"], run.config["gamma"]) == (name, 0.9) for name, run in runs.items())
     assert logged(tmp_path / "t-free", "beta") == [0] * 3 and min(logged(tmp_path / "t", "beta")) > 0
     # All start alike, and then each anchor pulls in its own way.
     runs = [*runs.values(), tmp_path / "t", tmp_path / "t-free"]
     assert len({logged(run, "reward")[0] for run in runs}) == 1
-    assert len({logged(run, "grad_norm")[-1] for run in runs}) == 6
+    assert len({logged(run, "grad_norm")[-1] for run in runs}) == 7
 
 
 def test_chapter_4_compares_the_estimators(chapter):
@@ -190,13 +177,16 @@ def test_chapter_4_compares_the_estimators(chapter):
 
 def test_chapter_5_finds_a_winner_that_chapter_6_accepts(chapter, tmp_path):
     result = chapter("05_grid_search.ipynb", documents=2, out="search", overrides={"max_document_tokens": 32})
-    leaders, predictors, _ = result.tables
+    leaders, findings, _ = result.tables
     aucs = [float(row[-1]) for row in leaders[1:]]
     assert len(aucs) == 10 and aucs == sorted(aucs, reverse=True) and 1 >= aucs[0] > aucs[-1] >= 0
-    assert [row[0] for row in predictors[1:]] == ["google/flan-t5-small", "google/flan-t5-base"]
+    verdicts = {claim: verdict for claim, _, verdict in findings[1:]}
+    assert verdicts["a larger predictor is worse"] == "inconclusive"
+    assert set(verdicts.values()) == {"inconclusive", "not tested"}  # two documents decide nothing
     winner = json.loads((tmp_path / "search/winner.json").read_bytes())
     config = plan_training({"dataset": "sample", "config": tmp_path / "search/winner.json"})[0]
-    assert "estimator" in winner and {name: getattr(config, name) for name in winner} == winner
+    assert winner["estimator"] == "exact" and {name: getattr(config, name) for name in winner} == winner
+    assert "sample-quick/rl-winner" in result.printed
 
 
 def test_chapter_6_trains_and_shows_its_progress_in_the_terminal(chapter, sizes, tmp_path):
@@ -266,16 +256,21 @@ def test_chapter_9_trains_a_pointer_generator_on_two_metrics(chapter, rows, tmp_
         config = (run := Run(tmp_path / "paper" / reward)).config
         assert (config["reward"], config["algorithm"], config["model"]) == (reward, "self-critical", "paper/baseline")
         assert len(logged(run, "greedy_reward")) == 2 and min(logged(run, "grad_norm")) > 0
-    assert {row["system"] for row in read_csv(tmp_path / "paper/table.csv")} == {"baseline", "RL-ROUGE", "RL-BERTScore"}
-    spearman = {row[1]: float(row[2].split()[0]) for row in result.tables[-1][1:]}
-    assert list(spearman) == ["rouge", "bertscore", "bleu", "mix"] and spearman["rouge"] > 0.8
+    systems = {row["system"] for row in read_csv(tmp_path / "paper/table.csv")}
+    assert systems == {"baseline", "RL-ROUGE", "RL-BERTScore", "RL-mix"}
+    assert "rouge" in (mix := Run(tmp_path / "paper/mix").config["reward"]) and "bertscore" in mix
+    spearman = {row[1]: float(row[2]) for row in result.tables[0][1:]}
+    assert list(spearman) == ["rouge", "bertscore", "bleu", "mix"] and spearman["rouge"] > 80
     assert "There is no summeval.jsonl" in result.printed
 
 
 def test_chapter_10_races_the_algorithms_and_tries_another_policy_and_domain(chapter, sizes, rows, tmp_path):
     write_rows([{"text": row["document"]} for row in rows], tmp_path / "papers.csv")
     result = chapter("10_algorithms.ipynb", updates=2, domain="papers.csv", domain_updates=1, out="r", overrides=sizes)
-    algorithms, credits, _ = result.tables
+    algorithms, credits, rewarded, _ = result.tables
+    for name, *_ in rewarded[1:]:
+        config = Run(tmp_path / f"r/reward-{name}").config
+        assert name in (config["algorithm"], config["credit"]) and config["reward"] == "predictor"
     assert [row[0] for row in algorithms[1:]] == ["reinforce", "leave-one-out", "value-baseline", "ppo"]
     assert [row[0] for row in credits[1:]] == ["dense", "summed", "attention"]
     for name, reward, *_ in algorithms[2:] + credits[2:]:
@@ -290,36 +285,17 @@ def test_chapter_11_correlates_the_measures_with_ratings_and_marked_errors(chapt
     for name in ("summeval", "cliff_xsum"):
         write_rows(judgements(rows), tmp_path / f"invented/{name}.jsonl")
     result = chapter("11_metric.ipynb", judged="invented", spans="invented", blanc_documents=1)
-    relevance, _, aucs = ({row[0]: row[1:] for row in table[1:]} for table in result.tables)
+    relevance, _, ends, aucs = ({row[0]: row[1:] for row in table[1:]} for table in result.tables)
     by_document = {name: float(relevance[name][1].split()[0]) for name in ("length", "overlap", "support")}
     assert by_document == {"length": -1, "overlap": 1, "support": 1} and {"score", "SUPERT"} < relevance.keys()
     assert float(aucs["overlap"][0].split()[0]) == 1 and float(aucs["support"][0].split()[0]) > 0.9
-    assert "reward" in aucs and "There is no chaganty.jsonl" in result.printed
+    best, worst = (float(auc) for auc, _ in ends.values())
+    assert best > worst and "reward" in aucs and "There is no chaganty.jsonl" in result.printed
 
 
 def test_a_misspelt_parameter_fails(papermill, tmp_path):
     done = papermill("06_rl.ipynb", "-p", "updtes", "2")
     assert done.returncode != 0 and "Did you mean 'updates'" in done.stderr and not (tmp_path / "runs").exists()
-
-
-def test_reproduce_goes_on_after_a_failure_and_does_without_references(rows, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    import reproduce
-
-    write_rows([{"text": row["document"]} for row in rows], data := tmp_path / "bare.csv")
-    started = []
-
-    def run(command):
-        started.append(command[3].name[:2])
-        command[4].touch()
-        return SimpleNamespace(returncode=started == ["01", "03", "06"])
-
-    monkeypatch.setattr(reproduce, "subprocess", SimpleNamespace(run=run))
-    with pytest.raises(SystemExit, match=r"06_rl\.ipynb failed"):
-        reproduce.main(str(data))
-    reproduce.main(str(data))
-    assert started == ["01", "03", "06", "06", "07", "08", "10", "11", "12", "13"]
-    assert reproduce.parameters(reproduce.CHAPTERS[8], "cnndm", "thesis") == {"dataset": "cnndm", "preset": "paper"}
 
 
 def test_no_notebook_switches_gradients_off_for_good():

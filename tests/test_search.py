@@ -12,7 +12,7 @@ from selfsum.pipeline.configs import plan_training
 from selfsum.reward.idf import IDF
 from selfsum.runs.folder import Run
 from selfsum.search import grid
-from selfsum.search.findings import findings
+from selfsum.search.findings import findings, verdict
 from selfsum.search.plots import plot_grid
 
 ROWS = [
@@ -63,3 +63,26 @@ def test_a_predictor_retrained_in_place_is_measured_again(bart, make_model, tmp_
     second, *_ = grid.search(sets, cases, TABLE, Run(tmp_path))
     (direct,) = PredictorReward(folder)([cases[0].document], [cases[0].summary])
     assert first.cases[0].own != second.cases[0].own == pytest.approx([span.value for span in direct.spans])
+
+
+def noise(rng, documents, **settings):
+    return grid.Result(settings, [grid.Earned([1], [0], *rng.random((2, 8)).tolist()) for _ in range(documents)])
+
+
+@pytest.mark.parametrize(("documents", "most"), [(3, 0), (20, 0.1)])
+def test_pure_noise_seldom_gets_a_verdict(documents, most):
+    rng = np.random.default_rng(0)
+    verdicts = [verdict([noise(rng, documents)], [noise(rng, documents)])[1] for _ in range(60)]
+    assert np.mean([own != "inconclusive" for own in verdicts]) <= most
+
+
+def test_the_findings_are_judged_among_the_rewards_that_average():
+    def result(settings):
+        "Short bursts win if the losses are averaged, and lose by more if not. Table 5.1's reward is perfect."
+        right = {2: 5, 3: 4, 4: 3}.get(settings.get("burst_length"), 6 + 2 * (settings["samples_reducer"] == "min"))
+        right = right if settings["loss_reducer"] == "average" else 2 * (settings.get("burst_length") == 4) + 1
+        right -= settings["idf_power"] == 2
+        return grid.Result(settings, [grid.Earned([1, 3], [0, 0], [1] * right + [-2] * (9 - right), [0, -1])] * 20)
+
+    results = [result(one | own) for one in grid.pass_sets(["usual"], ["random"]) for own in grid.variants("exact")]
+    assert [verdict for *_, verdict in findings(results, [], None)] == ["reproduced"] * 4 + ["not tested"] * 3

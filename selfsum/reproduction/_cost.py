@@ -84,8 +84,8 @@ class Cost:
     def _kind(self, job: Job) -> str:
         "Jobs of one kind take about the same time for an update."
         config = job.planned[0]
-        shape = (getattr(config, name, None) for name in ("role", "reward", "batch_size", "max_document_tokens"))
-        return " ".join(str(part) for part in (self._origin(job).model, *shape) if part)
+        names = ("role", "reward", "batch_size", "max_document_tokens", "precision")
+        return " ".join([self._origin(job).model, *(f"{name}={getattr(config, name, None)}" for name in names)])
 
     def disk(self, job: Job) -> int:
         config, _ = job.planned

@@ -125,12 +125,11 @@ def _human(homes: Homes) -> Iterator[Exhibit]:
 # %% ../../nbs/lib/reproduction/evaluation.ipynb #998706a2
 def evaluation_exhibits(homes: Homes) -> Iterator[Exhibit]:
     about = (
-        "SummEval's metrics on the test split. SFT is the supervised model and the baseline, full-SFT the"
-        " same trained on all"
-        " of train, and RL the model after self-supervised training. The marks * and † are two ways to decode shorter"
-        " summaries. Lead-1 and lead-3 copy a document's first sentences. SummaQA, BLANC and SUPERT read the"
-        " document and"
-        " need no reference; the thesis's claim is that training raises them."
+        "SummEval's metrics on the test split. SFT is the supervised model and the baseline, full-SFT is the same "
+        "trained on all of train, and RL is the model after self-supervised training. The marks * and † are two ways "
+        "to decode shorter summaries. Lead-1 and lead-3 copy a document's first sentences. SummaQA, BLANC and SUPERT "
+        "read the document and need no reference, and the thesis's claim is that training raises them. The rows from "
+        "length on describe a summary: how long it is, how much it copies, and how much it repeats itself."
     )
     notes = {
         f"How the metrics were computed for {caption(home)}": "<br>".join(map(as_html, own))

@@ -85,7 +85,7 @@ def _tables(lines: Sequence[Line]) -> Iterator[str]:
             counted = f"<br><small>{' or '.join(map('{:,}'.format, counts))} documents</small>" * bool(counts)
             rows.append([as_html(measure) + counted, *(cells.get((measure, system), "") for system in systems)])
         table = f'<div class="wide">{html_table([as_html(name), *map(as_html, systems)], rows)}</div>'
-        if len(rows) > 15 and all(line.verdict == NOT_RUN for line in own):
+        if len(rows) > 4 and all(line.verdict == NOT_RUN for line in own):
             table = (
                 f"<details><summary>{as_html(name)}: not run. Open for the published values.</summary>{table}</details>"
             )
@@ -167,7 +167,7 @@ def write_page(root: Path, with_text: bool = True) -> Path:
     for exhibit in found:
         kind, number = exhibit.name.split()
         if kind == "Table":
-            rows = [*(line._asdict() for line in exhibit.lines), *(exhibit.texts if with_text else ())]
+            rows = exhibit.texts if exhibit.texts and with_text else [line._asdict() for line in exhibit.lines]
             write_rows(
                 [row | {REHEARSAL: rehearsal} for row in rows], root / "tables" / f"{exhibit.paper}-{number}.csv"
             )
@@ -182,8 +182,7 @@ def write_page(root: Path, with_text: bool = True) -> Path:
 
 
 _WARNING = """<p class="warning"><b>This is a rehearsal.</b> Its models are tiny and random, and its human judgements
-are made up.
-It shows that the chain runs. None of its figures means anything.</p>"""
+are made up. It shows that the chain runs. None of its figures means anything.</p>"""
 _PAGE = """\
 <!doctype html>
 <html lang="en"><meta charset="utf-8"><title>selfsum: {title}</title>
@@ -200,11 +199,11 @@ td, th {{ padding: .3rem .7rem; border-bottom: 1px solid #ddd; vertical-align: t
 </style>
 <h1>{title}</h1>
 {warning}
-<p>This page sets selfsum's results beside those of Kripner's thesis, <i>Self-Supervised Summarization via Reinforcement
-Learning</i> (2024), and of the paper by Zhang, Wang and Zhou, <i>Improving Neural Abstractive Summarization via
-Reinforcement
-Learning with BERTScore</i>. Our figures are bold, and brackets hold their 95% intervals over documents. Each comes from
-one run, so the intervals leave out what another seed would change.</p>
+<p>This page sets selfsum's results beside those of Kripner's thesis, <i>Self-Supervised Summarization via
+Reinforcement Learning</i> (2024), and of the paper by Zhang, Wang and Zhou, <i>Improving Neural Abstractive
+Summarization via Reinforcement Learning with BERTScore</i>. The thesis's two models are BART-base and BART-large,
+called <i>base</i> and <i>large</i> here. Our figures are bold, and brackets hold their 95% intervals over documents.
+Each comes from one run, so the intervals leave out what another seed would change.</p>
 <ul>
 <li>A value <span class="verdict agrees">agrees</span> if the published one lies in our interval, and otherwise it
 <span class="verdict differs">differs</span>. A run that is smaller than the published one is expected to differ.</li>
@@ -219,8 +218,7 @@ documents, or if its metric is not on the published scale.</li>
 <h2>Overview</h2>
 <div class="wide">{index}</div>
 <p>Five figures hold no results. The thesis's Figures 4.1, 5.6 and 6.4 are screenshots of its apps, whose counterparts
-are
-<code>selfsum app monitor</code>, <code>explore</code> and <code>rate</code>. The paper's Figures 1 and 2 are
+are <code>selfsum app monitor</code>, <code>explore</code> and <code>rate</code>. The paper's Figures 1 and 2 are
 diagrams.</p>
 <h2>The thesis</h2>
 {thesis}

@@ -93,11 +93,9 @@ def paper_exhibits(homes: Homes) -> Iterator[Exhibit]:
         why = dict.fromkeys(published, missing(home, "paper"))
         lines += values_and_changes(_label(home), published, home.result("paper"), why)
     about = (
-        "Metrics in percent on the test split, for a pointer-generator trained by likelihood (the baseline) and then"
-    )
-    about += (
-        " with each metric as its reward. RL-mix uses a mix of metrics fitted to human ratings, which the"
-        " paper proposes."
+        "Metrics in percent on the test split, for a pointer-generator that is trained by likelihood (the baseline) "
+        "and then with each metric as its reward. RL-mix uses a mix of metrics fitted to human ratings, which the "
+        "paper proposes."
     )
     yield Exhibit("paper", "Table 3", "Training on ROUGE-L or BERTScore", about, lines)
     about = "The percentage of documents on which raters preferred RL-BERTScore (win), neither, or RL-ROUGE (loss)."
@@ -114,9 +112,9 @@ def paper_exhibits(homes: Homes) -> Iterator[Exhibit]:
     )
     yield Exhibit("paper", "Table 5", "Where the metrics disagree", about, lines, texts=_texts(listed, "disagreements"))
     about = (
-        "The paper reads two examples as showing that RL-ROUGE repeats itself and leaves sentences unfinished. We count"
+        "The paper reads two examples as showing that RL-ROUGE repeats itself and leaves sentences unfinished. We "
+        "count both over the test documents, as RL-ROUGE's share of summaries less RL-BERTScore's."
     )
-    about += " both over the test documents, as RL-ROUGE's share of summaries less RL-BERTScore's."
     lines = _directions(listed, ["RL-ROUGE repeats itself more often", "RL-ROUGE stops in mid-sentence more often"])
     yield Exhibit(
         "paper", "Table 6", "Summaries of the two trained models", about, lines, texts=_texts(listed, "examples")

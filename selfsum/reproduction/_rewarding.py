@@ -64,10 +64,9 @@ def _best(listed: Sequence[Home]) -> Iterator[Line]:
 
 # %% ../../nbs/lib/reproduction/rewarding.ipynb #04c1d4cc
 _POINTS = (
-    "Each point is a reward, and the best lie to the right. A lead is a difference in AUC, which is the"
-    " chance that a word"
+    "Each point is a reward, and the best lie to the right. Each claim is measured as a difference in AUC, which is "
+    "the chance that a word of the true summary earns more than a word mixed in from another."
 )
-_POINTS += " of the true summary earns more than a word mixed in from another."
 
 
 def reward_exhibits(homes: Homes) -> Iterator[Exhibit]:

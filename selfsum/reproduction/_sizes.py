@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from ..data.sources import SourceSettings, short_name
 from ..errors import unknown
 from ..metrics.base import MetricSettings
+from ..metrics.evaluation import metric_names
 from ..models.loading import DEFAULT_MODEL
 from ..models.summarizer import SummarizerSettings
 from ..pipeline.presets import finetune_preset
@@ -120,6 +121,10 @@ class SummevalSizes(Sizes):
     @classmethod
     def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
         return {} if preset == "quick" else {"documents": None, "slow_documents": None, "light_models": False}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        metric_names(self.metrics)
 
     def models(self) -> dict[str, Any]:
         "The small models, or those of SummEval's own that differ from our defaults."

@@ -71,6 +71,8 @@ def paper_jobs(
     "Chapter 9's sizes and folder, and the settings of its two kinds of training. Each gets the overrides that it has."
     sizes, shared = home.sized(PaperSizes, **parameters)
     shared |= {"dataset": home.dataset, "preset": home.preset}
+    if misspelt := shared.keys() - (known := {*FinetuneConfig.names(), *TrainConfig.names(), "config"}):
+        raise unknown("setting", min(misspelt), [*known, *PaperSizes.names()])
     folder = Path(out or home.folder / short_name(model))
     first = {name: value for name, value in shared.items() if name in FinetuneConfig.names()}
     second = {name: value for name, value in shared.items() if name in TrainConfig.names() or name not in first}

@@ -119,7 +119,7 @@ _CURVES = "Thin lines are training and dots are validation."
 def supervised_exhibits(homes: Homes) -> Iterator[Exhibit]:
     yield _lengths(homes, "Figure 2.1", "cnndm")
     yield _lengths(homes, "Figure 2.2", "xsum")
-    about = "The settings that the summarizer's run stored. The last two rows come from the thesis's text."
+    about = "The settings that the summarizer's run stored. The thesis gives the lengths and counts in its text."
     yield Exhibit(
         "thesis", "Table 3.1", "Settings of supervised training", about, [*_settings(homes, "summarizer", TABLE_3_1)]
     )
