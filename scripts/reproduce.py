@@ -31,7 +31,6 @@ class Kernel:
 
     def __init__(self, setup: str) -> None:
         self.manager = KernelManager(client_class="jupyter_client.asynchronous.AsyncKernelClient")
-        self.manager.shutdown_wait_time = 600  # an interrupted run finishes its update and saves it
         self.setup = setup
 
     def _execute(self, code: str) -> None:
@@ -48,12 +47,21 @@ class Kernel:
         self._execute("%reset -f")  # no chapter sees another's names, or waits for the memory of its models
         papermill.execute_notebook(chapter, executed, parameters, progress_bar=False, km=self.manager)
 
+    def interrupt(self) -> None:
+        "Stop the chapter that is running, and wait until its training has finished its update and saved it."
+        self.manager.interrupt_kernel()
+        self._execute("")
+
 
 @contextmanager
 def kernel(setup: str) -> Iterator[Kernel]:
     started = Kernel(setup)
     try:
         yield started
+    except KeyboardInterrupt:
+        if started.manager.has_kernel:
+            started.interrupt()
+        raise
     finally:
         if started.manager.has_kernel:
             started.manager.shutdown_kernel()

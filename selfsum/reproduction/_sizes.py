@@ -164,20 +164,20 @@ class AlgorithmSizes(Sizes):
 @dataclass(frozen=True, kw_only=True)
 class MetricSizes(Sizes):
     section, passed_on = "metric", RewardSettings
-    documents: int | None = bounded(20, 1)  # of each judged set
-    more_documents: dict[str, int] = field(default_factory=lambda: {"cliff_xsum": 105})  # except for these
+    documents: int | None = bounded(8, 1)  # of each judged set
+    more_documents: dict[str, int] = field(default_factory=lambda: {"summeval": 70, "cliff_xsum": 105})  # exceptions
     blanc_documents: int | None = bounded(2, 1)
-    exact_summaries: int | None = bounded(4, 2)  # of each document, for holding the distractor test against people
-    exact_document_tokens: int | None = bounded(64, 1)  # likewise; None takes max_document_tokens
+    exact_documents: int | None = bounded(20, 2)  # of SummEval, for holding the distractor test against people
+    exact_summaries: int | None = bounded(3, 2)  # of each of those documents
+    exact_document_tokens: int | None = bounded(32, 1)  # that the predictor reads there; None takes max_document_tokens
     support_model: str = DEFAULT_MODEL
     entailment_model: str | None = SupportSettings.entailment_model
     blanc_model: str = "distilbert/distilbert-base-uncased"
 
     @classmethod
     def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
-        whole: dict[str, Any] = dict.fromkeys(
-            ("documents", "blanc_documents", "exact_summaries", "exact_document_tokens")
-        ) | {"more_documents": {}}
+        counts = ("documents", "blanc_documents", "exact_documents", "exact_summaries", "exact_document_tokens")
+        whole: dict[str, Any] = dict.fromkeys(counts) | {"more_documents": {}}
         return _reading(preset, dataset, 192) | ({} if preset == "quick" else whole)
 
 
