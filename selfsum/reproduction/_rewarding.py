@@ -47,10 +47,12 @@ def _best(listed: Sequence[Home]) -> Iterator[Line]:
         grid = home.result("grid")
         line = Line(group(home), size(home), "lead over the best other reward", "above 0", why=missing(home, "grid"))
         line = line.direction_of(grid.get("lead"), 1)
-        if grid.get("rank") and line.low is not None:
-            line = line._replace(why=f"The thesis's reward has rank {grid['rank']} of the {grid['rewards']} tried.")
-            line = line._replace(verdict=AGREES) if grid["rank"] == 1 else line
-        yield line
+        rank = Line(group(home), size(home), "rank of the thesis's reward", "1", why=missing(home, "grid"))
+        if grid.get("rank"):
+            rank = rank.setting_of(grid["rank"], 1)._replace(why=f"The grid has {grid['rewards']} rewards.")
+            if line.low is None or (line.verdict == UNDECIDED and rank.verdict != AGREES):
+                rank = rank._replace(verdict=UNDECIDED)
+        yield from (rank, line)
         for name, value in published.items():
             own = Line(group(home), size(home), name, value, why=missing(home, "grid"))
             if grid:
@@ -76,7 +78,10 @@ def reward_exhibits(homes: Homes) -> Iterator[Exhibit]:
     yield _illustration(homes, "Figure 5.2", "IDF weights", about, "weights")
     yield predictor_exhibit(homes)
     listed = homes.having("grid", ["xsum"], ["thesis"])
-    about = "The settings of the reward that did best in the grid search, by Mann-Whitney's U."
+    about = (
+        "The settings of the reward that did best in the grid search, by Mann-Whitney's U over all tokens. The lead is "
+        "a difference in AUC within each document, and says whether the thesis's reward is clearly ahead of the next."
+    )
     yield Exhibit("thesis", "Table 5.1", "The best reward", about, [*_best(listed)])
     trends = ["the loss reducer average beats max", "bursts of 2 beat bursts of 3", "bursts of 3 beat bursts of 4"]
     yield Exhibit(
