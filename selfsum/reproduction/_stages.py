@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from ..data.sources import HUB_CORPORA, short_name
-from ..errors import unknown
+from ..errors import SelfsumError, unknown
 from ..metrics.base import MetricSettings
 from ..models.loading import DEFAULT_MODEL
 from ..models.pointer import POINTER
@@ -167,6 +167,8 @@ def _thesis(home: Home) -> Iterator[Stage]:
 
 def stages(home: Home) -> list[Stage]:
     "The chain for `home`, in order. Planning it refuses any wrong setting among the sizes."
+    if home.preset == "strong":
+        raise SelfsumError("The preset strong belongs to neither paper. Choose thesis, thesis-large, paper or quick.")
     if misspelt := set(home.sizes.get("skip", ())) - set(STAGES):
         raise unknown("stage", min(misspelt), STAGES)
     for kind in MEASURING:
