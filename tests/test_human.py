@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from selfsum.errors import SelfsumError
 from selfsum.human.analysis import _holm, agreement, krippendorff_alpha, mean_scores, paired_tests, preferences
 from selfsum.human.plots import plot_means, plot_preferences, plot_scatter
+from selfsum.human.report import analyse
 from selfsum.human.store import Store
 from selfsum.human.study import Item, Question, Study
 
@@ -107,14 +108,40 @@ def test_an_answer_that_was_not_asked_for_is_refused(tmp_path, rater, question, 
     assert store.ratings().empty
 
 
+def test_a_click_that_comes_twice_or_late_is_passed_over(tmp_path):
+    store, question = Store.create(tmp_path / "study.db", make_study()), Question("000", "x", "", "relevance")
+    for visit, click, value in [("a", 1, 5), ("a", 3, 2), ("a", 2, 4), ("b", 1, 1), ("a", 3, 2)]:
+        store.save("one", question, value, visit=visit, click=click)
+    assert store.answers("one") == {question: 1}
+    assert store.history()[["visit", "value"]].values.tolist() == [["a", 5], ["a", 2], ["b", 1]]
+
+
+def test_the_checker_is_compared_with_the_majority_of_raters():
+    supports = [0.9, 0.8, 0.3, 0.6, 0.1, 0.7]
+    votes = [(1, 1), (1, 1, 0), (1,), (0, 0), (0, 1, 0), (1, 0)]
+    ratings = pd.DataFrame(
+        {"rater": rater, "doc_id": n // 3, "system": "xy"[n // 3], "sentence": n % 3, "value": value}
+        | {"axis": "supported", "support": supports[n], "passed": supports[n] > 0.5}
+        for n, own in enumerate(votes)
+        for rater, value in enumerate(own)
+    )
+    tables, _ = analyse(ratings)
+    whole, x, y = tables["checker"].itertuples()
+    assert (whole.sentences, whole.tied, whole.unsupported, whole.missed, whole.false_alarms) == (5, 1, 2, 1, 1)
+    assert (whole.agreement, whole.pass_all, whole.balanced, whole.auc) == pytest.approx((7 / 12, 0.5, 7 / 12, 5 / 6))
+    assert (x.system, x.agreement, y.system, y.agreement) == ("x", 2 / 3, "y", 0.5) and math.isnan(x.auc)
+    assert tables["agreement"].alpha.item() == pytest.approx(krippendorff_alpha(votes))
+    assert analyse(ratings[ratings.support == 0.7])[0]["checker"].sentences.tolist() == [0, 0]
+
+
 def test_other_files_are_refused_and_left_alone(tmp_path):
     (tmp_path / "text").write_text("Not a database. " * 20)
     Store.create(tmp_path / "newer", make_study())
-    for name, statement in [("newer", "PRAGMA user_version = 2"), ("foreign", "CREATE TABLE study (x)")]:
+    for name, statement in [("newer", "PRAGMA user_version = 3"), ("foreign", "CREATE TABLE study (x)")]:
         with closing(sqlite3.connect(tmp_path / name)) as database:
             database.execute(statement)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    problems = {"text": "not a database", "newer": "format 2", "foreign": "not a selfsum study", "no": "not exist"}
+    problems = {"text": "not a database", "newer": "format 3", "foreign": "not a selfsum study", "no": "not exist"}
     for name, message in problems.items():
         with pytest.raises(SelfsumError, match=message):
             Store(tmp_path / name)
@@ -152,8 +179,8 @@ def test_more_raters_do_not_pass_for_more_documents():
     def rows(raters):
         return [(r, d, s, 1 + (d * n) % 5) for r in range(raters) for d in range(6) for n, s in [(1, "x"), (3, "y")]]
 
-    for analyse in (mean_scores, paired_tests):
-        pd.testing.assert_frame_equal(analyse(table(rows(1))), analyse(table(rows(3))))
+    for figures in (mean_scores, paired_tests):
+        pd.testing.assert_frame_equal(figures(table(rows(1))), figures(table(rows(3))))
 
 
 def test_a_generous_rater_who_skipped_a_system_adds_nothing_to_its_rival():

@@ -23,10 +23,10 @@ def page(name):
 SERVE = "import sys, selfsum.apps.launch as apps; apps.launch('demo.hello', sys.argv[1], port=int(sys.argv[-1]))"
 
 
-def test_a_module_with_relative_imports_is_served_privately(open_page, start_app, installed, tmp_path):
-    (tmp_path / "demo").mkdir()
-    (tmp_path / "demo/__init__.py").write_text("GREETING = 'Hello'")
-    (tmp_path / "demo/hello.py").write_text(PAGE)
+def test_a_module_with_relative_imports_is_served_privately(open_page, start_app, installed, folder):
+    (folder / "demo").mkdir()
+    (folder / "demo/__init__.py").write_text("GREETING = 'Hello'")
+    (folder / "demo/hello.py").write_text(PAGE)
     name = 'Dvořák\'s "run" \\n'
     page = open_page(start_app(name, code=SERVE).url)
     options = ["127.0.0.1", "('127.0.0.1', 'localhost')", "none", "False"]

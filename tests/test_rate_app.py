@@ -1,5 +1,10 @@
 """The rating page in Chromium. The clicks are a script's and mean nothing."""
 
+import sqlite3
+from contextlib import closing, contextmanager
+
+import pytest
+from browser import PHONE, assert_legible
 from playwright.sync_api import expect
 
 from selfsum.human.store import Store
@@ -13,35 +18,58 @@ MARKUP = [
     "# **x** _y_ `z` [link](page)\n1. Dvořák's 3.5% 😀",
 ]
 SYSTEMS = ["secret-before", "secret-after", "secret-reference"]
+SUMMARIES = dict(zip(SYSTEMS, MARKUP, strict=True))
+ITEMS = [Item(f"secret-{n}", f"Document {n}: {' '.join(MARKUP * 12)}", SUMMARIES) for n in (1, 2, 3)]
 
 
-def make_store(folder, pairwise=False):
-    summaries = dict(zip(SYSTEMS, MARKUP, strict=True))
-    items = [Item(f"secret-{n}", f"Document {n}: {' '.join(MARKUP)}", summaries) for n in (1, 2, 3)]
-    return Store.create(folder / "secret study.db", Study(items, pairwise))
+@pytest.fixture(scope="module")
+def serve(folder):
+    "Puts a new study in the file that the app serves."
+
+    def replace(items=ITEMS, **options):
+        (folder / "secret study.db").unlink(missing_ok=True)
+        return Store.create(folder / "secret study.db", Study(items, **options))
+
+    return replace
 
 
-def texts(page):
-    return page.locator("[class*=st-key-pane-]").get_by_test_id("stText")
+@pytest.fixture(scope="module")
+def app(start_app, serve):
+    return start_app("rate", serve().path)
 
 
-def expect_page(page, store, rater, number):
-    item, systems = store.study.pages(rater)[number - 1]
-    expect(texts(page)).to_have_text([item.document, *(item.summaries[system] for system in systems)])
-    expect(page.locator(f"[class*=st-key-answer-{number}-] button")).to_have_count(9 if store.study.pairwise else 45)
+@pytest.fixture
+def visit(open_page, app):
+    "Opens a tab, signs in and waits for the first page."
 
+    def signed_in(store, rater):
+        sign_in(page := open_page(app.url), rater)
+        expect_page(page, store, rater, 1)
+        return page
 
-def button(page, number, position, axis, label):
-    return page.locator(f".st-key-answer-{number}-{position}-{axis}-{label} button")
-
-
-def lit(page):
-    return page.locator("[class*=st-key-answer-] button[kind=primary]")
+    return signed_in
 
 
 def sign_in(page, name):
     page.get_by_label("Your name").fill(name)
     page.get_by_role("button", name="Start").click()
+
+
+def expect_page(page, store, rater, number):
+    item, systems = store.study.pages(rater)[number - 1]
+    expect(page.locator(".text")).to_have_text([item.document, *(item.summaries[system] for system in systems)])
+    expect(page.get_by_label("Page")).to_have_value(str(number))
+    expect(page.get_by_text(f"Rating as {rater}")).to_be_in_viewport()
+
+
+def choice(page, slot, label):
+    return page.get_by_role("radiogroup").nth(slot).get_by_role("radio", name=str(label), exact=True)
+
+
+def expect_saved(page, *labels):
+    "These answers, and no others, are shown as saved."
+    expect(page.locator(":not(.pending) > label > :checked + span")).to_have_text(list(map(str, labels)))
+    expect(page.locator(".pending")).to_have_count(0)
 
 
 def assert_blind(page):
@@ -51,86 +79,168 @@ def assert_blind(page):
     assert "secret" not in page.content() + page.url
 
 
-def test_two_raters_lose_nothing_when_the_server_is_killed(open_page, start_app, tmp_path):
-    store = make_store(tmp_path)
-    app = start_app("rate", store.path)
-    pages = {"one": open_page(app.url), "two": open_page(app.url)}
+@contextmanager
+def stalled(store):
+    "The server waits for the file for as long as this lasts."
+    with closing(sqlite3.connect(store.path)) as database:
+        database.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+@pytest.mark.parametrize(
+    ("pairwise", "labels", "values"), [(False, [5, 2], [5, 2]), (True, ["B", "A"], [-1, 1])], ids=["scale", "pairwise"]
+)
+def test_the_last_click_is_stored_however_the_server_stalls(serve, visit, pairwise, labels, values):
+    store = serve(pairwise=pairwise)
+    page = visit(store, "one")
+    with stalled(store):
+        for slot, label in [(0, labels[0]), (1, labels[0]), (1, labels[1]), (2, labels[1]), (2, labels[0])]:
+            choice(page, slot, label).click()
+        expect(page.locator(".pending")).to_have_count(3)
+    expect_saved(page, labels[0], labels[1], labels[0])
+    questions = store.study.questions(store.study.pages("one")[0])
+    assert store.answers("one") == dict(zip(questions, [*values, values[0]], strict=False))
+    assert list(store.history().value) == [values[0], *values, *values[::-1]]
+    assert questions[0].system == SYSTEMS[MARKUP.index(page.locator(".text").nth(1).text_content())]
+    assert_blind(page)
+
+
+def test_a_copied_address_asks_who_is_rating_and_earlier_answers_stay_on_record(serve, visit, open_page, app):
+    store = serve()
+    first = visit(store, "**one**")
+    choice(first, 0, 4).click()
+    expect_saved(first, 4)
+    assert first.url == f"{app.url}/"
+
+    page = open_page(f"{app.url}/?rater=**one**&page=1")
+    sign_in(page, " ")
+    expect(page.get_by_text("name must have 1 to 60 characters")).to_be_visible()
+    expect(page.get_by_role("radio")).to_have_count(0)
+    sign_in(page, " **One**")
+    expect(page.get_by_text("Answers already saved under this name: 1.")).to_be_visible()
+    choice(page, 0, 1).click()
+    expect_saved(page, 1)
+    history = store.history()
+    assert list(history.value) == [4, 1] and history.visit.nunique() == 2 and list(store.ratings().value) == [1]
+
+    page.get_by_role("button", name="Sign out").click()
+    sign_in(page, "two")
+    expect_page(page, store, "two", 1)
+    expect_saved(page)
+
+
+def test_two_raters_lose_nothing_when_the_server_is_killed(serve, visit, app):
+    store = serve()
+    pages = {rater: visit(store, rater) for rater in ("one", "two")}
     assert store.study.pages("one")[0].systems != store.study.pages("two")[0].systems
-    for rater, page in pages.items():
-        sign_in(page, rater)
-        expect_page(page, store, rater, 1)
-        expect(lit(page)).to_have_count(0)
-        assert page.title() == "Rate summaries"
 
     # Both click through a whole page and on to the next, at once and without waiting for the server.
     labels = {"one": [1, 2, 3, 4, 5, 1, 2, 3, 4], "two": [5, 4, 3, 2, 1, 5, 4, 3, 2]}
-    slots = [(position, axis) for position in range(3) for axis in store.study.axes]
-    burst = """keys => {
-        const buttons = keys.map(key => document.querySelector(`.st-key-${key} button`))
-        buttons.forEach((button, i) => setTimeout(() => button.click(), 15 * i))
+    burst = """labels => {
+        labels.forEach((label, slot) => document.querySelector(`[name="${slot}"][value="${label}"]`).click())
+        document.querySelector("#next").click()
     }"""
     for rater, page in pages.items():
-        keys = [f"answer-1-{p}-{axis}-{label}" for (p, axis), label in zip(slots, labels[rater], strict=True)]
-        page.evaluate(burst, [*keys, "next"])
-    expected = {}
+        page.evaluate(burst, labels[rater])
     for rater, page in pages.items():
         expect_page(page, store, rater, 2)
-        button(page, 2, 1, "consistency", 2).click()
-        first, second = (store.study.questions(shown) for shown in store.study.pages(rater)[:2])
-        expected[rater] = dict(zip(first, labels[rater], strict=True)) | {second[4]: 2}
-    for page in pages.values():
-        expect(lit(page)).to_have_text(["2"])
+        assert page.title() == "Rate summaries"
 
     app.kill()
-    assert {rater: store.answers(rater) for rater in pages} == expected
+    expected = {}
+    for rater, page in pages.items():
+        first, second = (store.study.questions(shown) for shown in store.study.pages(rater)[:2])
+        assert store.answers(rater) == dict(zip(first, labels[rater], strict=True))
+        expected[rater] = store.answers(rater) | {second[4]: 2}
+        choice(page, 4, 2).dispatch_event("click")  # Streamlit's notice of the lost connection may cover it
+    expect(page.get_by_text("Not saved: 1 answer. The server is not answering.")).to_be_visible()
     app.start()
 
-    # One rater's tab has stayed open. A change of mind replaces the answer.
-    page = pages["one"]
-    button(page, 2, 1, "consistency", 5).click()
-    expect(lit(page)).to_have_text(["5"])
-    expected["one"][store.study.questions(store.study.pages("one")[1])[4]] = 5
-    page.get_by_role("button", name="Previous").click()
-    expect(lit(page)).to_have_text([str(label) for label in labels["one"]])
-
-    # The other comes back by name, and lands on the first unfinished page.
-    page = pages["two"]
-    page.goto(app.url)
-    sign_in(page, " Two")
-    expect_page(page, store, "two", 2)
-    expect(lit(page)).to_have_text(["2"])
-    expect(page.get_by_text("1 of 3 pages finished")).to_be_visible()
-
-    assert {rater: store.answers(rater) for rater in pages} == expected
-    for page in pages.values():
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.reload()  # the other tab reconnects by itself
+    for rater, page in pages.items():
+        expect_page(page, store, rater, 2)
+        expect_saved(page, 2)
+        assert store.answers(rater) == expected[rater]
+        page.get_by_role("button", name="Previous").click()
+        expect_saved(page, *labels[rater])
+        expect(page.get_by_text("1 of 3 pages finished")).to_be_visible()
+        page.get_by_role("button", name="Instructions").click()
+        expect(page.locator("#help").get_by_text("5 (excellent)")).to_be_visible()
         assert_blind(page)
 
 
-def test_a_pairwise_study_credits_the_summary_that_was_chosen(open_page, start_app, tmp_path):
-    store = make_store(tmp_path, pairwise=True)
-    page = open_page(start_app("rate", store.path).url)
-    sign_in(page, " ")
-    expect(page.get_by_text("name must have 1 to 60 characters")).to_be_visible()
-    sign_in(page, "**one**")
-    expect_page(page, store, "**one**", 1)
+def test_a_failed_save_is_said_and_tried_again(serve, visit, app):
+    store = serve()
+    page = visit(store, "one")
+    moved = store.path.rename(store.path.with_name("moved"))
+    choice(page, 0, 3).click()
+    expect(page.get_by_text("Not saved: 1 answer. The study's file cannot be used.")).to_be_in_viewport()
+    assert "secret study.db does not exist" in app.log.read_text()
+    moved.rename(store.path)
+    expect_saved(page, 3)
+    expect(page.get_by_text("Not saved")).to_have_count(0)
+    assert_blind(page)
+
+    # A click that was meant for one study never lands in another.
+    other = serve(seed=1)
+    choice(page, 1, 3).click()
+    expect(page.get_by_label("Your name")).to_be_visible()
+    assert other.ratings().empty
+
+
+def test_moving_about_and_the_keyboard(serve, visit):
+    store = serve(pairwise=True)
+    page = visit(store, "one")
+    box = page.get_by_role("button", name="Next", exact=True).bounding_box()
+    page.mouse.move(box["x"] + 5, box["y"] + 5)
+    for count in (1, 2):  # a double click, whose first half is answered before the second
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+        expect_page(page, store, "one", 2)
+
+    choice(page, 0, "A").click()
+    expect_saved(page, "A")
+    for key, label in [("t", "Tie"), ("b", "B")]:
+        page.keyboard.press("Tab")
+        page.keyboard.press(key)
+        expect(page.locator(":not(.pending) > label > :focus:checked + span")).to_have_text(label)
+    expect_page(page, store, "one", 2)
+    expect_saved(page, "A", "Tie", "B")
+
+    page.get_by_role("button", name="Next unfinished").click()
+    expect_page(page, store, "one", 3)
     page.get_by_label("Page").fill("5")
     page.get_by_label("Page").press("Enter")
-    expect_page(page, store, "**one**", 5)
-    for axis, label in [("fluency", "A"), ("redundancy", "Tie"), ("overall", "B")]:
-        button(page, 5, 0, axis, label).click()
-    expect(lit(page)).to_have_text(["A", "Tie", "B"])
-    first, second = (SYSTEMS[MARKUP.index(text)] for text in texts(page).all_text_contents()[1:])
-    assert store.ratings()[["doc_id", "system", "opponent", "value"]].values.tolist() == [
-        ["secret-2", first, second, value] for value in (1, 0, -1)
-    ]
+    expect_page(page, store, "one", 5)
 
-    page.reload()
-    expect_page(page, store, "**one**", 5)
-    expect(lit(page)).to_have_text(["A", "Tie", "B"])
-    page.get_by_role("button", name="Next unfinished").click()
-    expect_page(page, store, "**one**", 6)
-    page.get_by_role("button", name="Rater").click()
-    expect(page.get_by_text("**one**")).to_be_visible()
-    page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_label("Your name")).to_be_visible()
+
+def test_on_a_phone_the_scale_and_the_way_on_stay_in_view(serve, visit):
+    store = serve(ITEMS[:2])
+    page = visit(store, "one")
+    assert_legible(page)
+    page.set_viewport_size(PHONE)
+    for number in (1, 2):
+        expect_page(page, store, "one", number)
+        expect(choice(page, 0, 1)).to_be_in_viewport()
+        page.locator("[value='3'][type=radio]").evaluate_all("all => all.slice(0, -1).forEach(own => own.click())")
+        choice(page, 8, 3).click()
+        expect(page.get_by_text("1 is very poor and 5 is excellent")).to_be_in_viewport()
+        expect(onward := page.get_by_role("button", name="Next", exact=True)).to_be_in_viewport(ratio=1)
+        if number == 1:
+            onward.click()
+    expect(page.get_by_text("2 of 2 pages finished. Thank you!")).to_be_in_viewport(ratio=1)
+
+
+def test_a_study_of_sentences_hides_the_checkers_verdicts(serve, open_page, app):
+    verdicts = {f"sentence {n}": {"text": text, "support": 0.987, "passed": True} for n, text in enumerate(MARKUP, 1)}
+    item = Item("secret", "A document.", {"secret": " ".join(MARKUP)})
+    store = serve([item], sentences={"secret": {"secret": verdicts}})
+    sign_in(page := open_page(app.url), "one")
+    expect(page.locator(".question")).to_have_text(MARKUP)
+    for slot, label in enumerate(labels := ["Supported", "Not supported", "Supported"]):
+        choice(page, slot, label).click()
+    expect_saved(page, *labels)
+    assert store.ratings()[["text", "value"]].values.tolist() == [[MARKUP[0], 1], [MARKUP[1], 0], [MARKUP[2], 1]]
     assert_blind(page)
+    assert b"0.987" not in b"".join(page.received)

@@ -1,9 +1,11 @@
 """Building a study and reporting on it with `selfsum app rate`. The ratings are test input, not anyone's."""
 
 import json
+import shutil
 from unittest.mock import Mock
 
 import pytest
+from conftest import ROOT
 from typer.testing import CliRunner
 
 import selfsum.cli.apps
@@ -67,12 +69,85 @@ def test_a_model_summarizes_the_test_split():
     ]
 
 
+def summaries(system):
+    return [item.summaries[system] for item in Store("study.db").study.items]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--system b.csv --system a.jsonl --system reference",
+        "--system b.csv --system reference=refs.csv",
+        "--system b.csv --system reference=a.jsonl",
+        "--dataset b.csv --system b.csv --system a.jsonl --system reference",
+    ],
+)
+def test_references_come_from_any_file_that_has_them(tmp_path, flags):
+    (tmp_path / "refs.csv").write_text("document,reference\n" + "".join(f"Text {n}.,r{n}\n" for n in range(3)))
+    rate(*flags.split())
+    assert summaries("reference") == ["r2", "r1", "r0"]
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_file_as_the_data_set_gives_all_its_rows(tmp_path, count):
+    (tmp_path / "refs.csv").write_text("document,summary\n" + "".join(f"Text {n}.,r{n}\n" for n in range(count)))
+    rate("--dataset", "refs.csv", "--system", "reference")
+    assert summaries("reference") == [f"r{n}" for n in range(count)]
+
+
+def test_a_run_is_not_rated_on_its_training_documents(tmp_path):
+    shutil.copytree(ROOT / "tests/stored/format-1", tmp_path, dirs_exist_ok=True, ignore=lambda *_: ["study.db"])
+    assert "was trained on news.jsonl" in rate("--dataset", "news.jsonl", "--system", "run").stderr
+    held_out = list(load_corpus("news.jsonl").test["document"])
+    assert [item.document for item in Store("study.db").study.items] == held_out
+
+
+def test_a_table_in_a_code_page_stands_beside_summaries_in_utf8(tmp_path):
+    (tmp_path / "own.csv").write_text("Title\nZpráva;Shrnutí\nŽluťoučký kůň.;Kůň\n", "cp1250")
+    (tmp_path / "a.jsonl").write_text('{"document": "Žluťoučký kůň.", "summary": "Žlutý"}', "utf-8")
+    reading = "--encoding cp1250 --skip-rows 1 --document-column Zpráva --summary-column Shrnutí"
+    rate("--system", "a=a.jsonl", "--system", "own=own.csv", *reading.split())
+    assert summaries("a") + summaries("own") == ["Žlutý", "Kůň"]
+
+
+def test_a_path_may_hold_an_equals_sign(tmp_path):
+    (tmp_path / "beta=0.1").mkdir()
+    shutil.copy("b.csv", "beta=0.1")
+    rate("--system", "beta=0.1/b.csv", "--system", "named=beta=0.1/b.csv")
+    assert summaries("beta=0.1/b.csv") == summaries("named") == ["b2", "", "b0"]
+
+
+def test_an_edited_source_is_mentioned(tmp_path):
+    rate(*FILES)
+    assert "changed" not in rate(*FILES).stderr
+    (tmp_path / "b.csv").write_text("document,summary\nText 0.,new\n")
+    assert all("b.csv has changed since" in rate(*flags).stderr for flags in (FILES, []))
+    assert summaries("b") == ["b0", "", "b2"]
+
+
+def test_a_study_of_sentences_reports_on_the_checker(random_checker, tmp_path):
+    document, summary = "The ferry is late. Fog is the cause.", "The ferry is late. Whales sank seven ships."
+    (tmp_path / "c.csv").write_text(f"document,summary\n{document},{summary}\nAnother text.,\n")
+    rate("--system", "c=c.csv", "--sentences", "--checker", random_checker)
+    store, verdicts = Store("study.db"), selfsum.check(document, summary, random_checker).sentences
+    asked, none = map(store.study.questions, store.study.pages("one"))
+    for question, verdict in zip(asked, verdicts, strict=True):
+        store.save("one", question, int(verdict.supported))
+    assert not none and "agreed with the raters on 2 of 2" in rate("--report", "out").stderr
+    assert [(row["text"], float(row["support"])) for row in read_rows("out/ratings.csv")] == [
+        (own.text, pytest.approx(own.support)) for own in verdicts
+    ]
+    assert [row["agreement"] for row in read_rows("out/checker.csv")] == ["1.0", "1.0"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("", "name its systems with --system"),
         ("--system reference", "Give --dataset"),
         ("--system a.jsonl --pairwise", "two systems"),
+        ("--system a.jsonl --system b.csv --pairwise --sentences", "not both"),
+        ("--system a.jsonl --checker x", "Add --sentences"),
         ("--system a.jsonl --documents 0", "at least 1"),
         ("--system x=a.jsonl --system x=b.csv", "name of its own"),
         ("--system b.csv --system reference", "has no reference"),
@@ -100,10 +175,16 @@ def test_the_report(launch, tmp_path, pairwise):
     for page in store.study.pages(rater):
         for question in store.study.questions(page):
             store.save(rater, question, {"a": (2, -1), "b": (5, 1)}[question.system][pairwise])
+    (tmp_path / "out").mkdir()
+    others = ["means.csv", "paired_tests.csv", "scatter.png"] if pairwise else ["preferences.csv", "preferences.png"]
+    for name in [*others, "checker.csv", "notes.csv"]:  # another study's report, and a file of the user's
+        (tmp_path / "out" / name).touch()
     assert "agreement" in rate("--report", "out").stdout
     launch.assert_not_called()
+    assert [file.name for file in tmp_path.glob("out/*") if not file.stat().st_size] == ["notes.csv"]
+    assert len(read_rows("out/history.csv")) == len(read_rows("out/ratings.csv"))
 
-    assert {row["rater"] for row in read_rows("out/ratings.csv")} == {"'=cmd()"}
+    assert "\n'=cmd()," in (tmp_path / "out/ratings.csv").read_text()  # a spreadsheet does not run it
     assert [row["alpha"] for row in read_rows("out/agreement.csv")] == [""] * 3
     plots = sorted(file.stem for file in tmp_path.glob("out/*.png"))
     if pairwise:

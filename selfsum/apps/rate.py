@@ -6,160 +6,155 @@
 __all__ = ['page']
 
 # %% ../../nbs/lib/apps/rate.ipynb #4592f688
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
 
 import streamlit as st
 
+from ._clicks import FRAME, SCRIPT, STYLE
 from .drawing import begin
-from ..errors import SelfsumError
+from ..errors import SelfsumError, say
 from ..human.store import Store
-from ..human.study import MAX_NAME, Page, Question, Study, rater_name
+from ..human.study import Page, Question, Study, rater_name
 
-# %% ../../nbs/lib/apps/rate.ipynb #d67a75aa
-def _instructions(study: Study) -> str:
+# %% ../../nbs/lib/apps/rate.ipynb #999e6196
+def _task(study: Study) -> tuple[str, str]:
+    "What to do after reading the document, and a reminder of it for every page."
+    if study.sentences:
+        return (
+            "then say of each sentence of its summaries whether the document <b>supports</b> it. Read a sentence "
+            "along with those before it. One wrong or invented detail makes it <b>not supported</b>.",
+            "Does the document support everything in the sentence?",
+        )
     if study.pairwise:
-        task = "then its two summaries. For each question choose the **better** one, or **Tie** if you cannot tell."
-    else:
-        task = "then score each of its summaries from **1 (very poor)** to **5 (excellent)** on three questions."
-    axes = "\n".join(f"- **{axis.capitalize()}.** {definition}" for axis, definition in study.axes.items())
+        return (
+            "then its two summaries. For each question choose the <b>better</b> one, or <b>Tie</b> if you cannot tell.",
+            "Choose the better summary, or Tie if you cannot tell.",
+        )
     return (
-        f"Read the document, {task}\n\n{axes}\n\n"
-        "Judge each question by itself, and go by the document, not by what you know of its subject. "
-        "The summaries are in a new order on every page.\n\n"
-        "A button lights up once your answer is saved; click another to change it. "
-        "Stop whenever you like, and come back under the same name to continue."
+        "then score each of its summaries from <b>1 (very poor)</b> to <b>5 (excellent)</b> on three questions.",
+        "1 is very poor and 5 is excellent.",
     )
 
 
-def _sign_in(study: Study) -> None:
-    with st.container(horizontal_alignment="center"), st.container(width=720):
-        st.title("Rate summaries", anchor=False)
-        st.markdown(_instructions(study))
-        with st.form("sign-in"):
-            typed = st.text_input("Your name", max_chars=MAX_NAME, placeholder="One that no other rater uses")
-            if st.form_submit_button("Start", type="primary"):
-                try:
-                    st.query_params.from_dict({"rater": rater_name(typed)})
-                    st.rerun()
-                except SelfsumError as error:
-                    st.error(str(error))
+def _instructions(study: Study) -> str:
+    axes = "".join(f"<li><b>{axis.capitalize()}.</b> {definition}</li>" for axis, definition in study.axes.items())
+    return (
+        f"<p>Read the document, {_task(study)[0]}</p><ul>{axes}</ul>"
+        "<p>Judge each question by itself, and go by the document, not by what you know of its subject. "
+        "The summaries are in a new order on every page.</p>"
+        "<p>A button turns blue once your answer is saved; click another to change it. On a keyboard, Tab moves to "
+        "the next question, and an answer's first character chooses it. "
+        "Stop whenever you like, and come back under the same name to continue.</p>"
+    )
 
-# %% ../../nbs/lib/apps/rate.ipynb #39206f8b
-def _current(asked: str, unfinished: Sequence[int], total: int) -> int:
-    "The number of the page to show, counted from 1."
-    if asked in map(str, range(1, total + 1)):
-        return int(asked)
-    return unfinished[0] if unfinished else total
+# %% ../../nbs/lib/apps/rate.ipynb #c9ca710d
+def _verbatim(text: str) -> str:
+    return f'<p class="text" dir="auto">{escape(text)}</p>' if text.strip() else "<p><i>This text is empty.</i></p>"
 
 
-def _lit(on: bool) -> Literal["primary", "secondary"]:
-    return "primary" if on else "secondary"
-
-
-def _go(number: int) -> None:
-    st.query_params["page"] = str(number)
-
-
-def _jump(key: str) -> None:
-    _go(st.session_state[key])
-
-
-def _navigation(study: Study, rater: str, number: int, unfinished: Sequence[int], total: int) -> None:
-    others = [n for n in unfinished if n > number] + [n for n in unfinished if n < number]
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.button("Previous", on_click=_go, args=[number - 1], disabled=number == 1)
-        key = f"jump-{number}"
-        st.number_input(
-            "Page", 1, total, number, key=key, on_change=_jump, args=[key], label_visibility="collapsed", width=70
-        )
-        ready = number not in unfinished
-        st.button("Next", "next", on_click=_go, args=[number + 1], disabled=number == total, type=_lit(ready))
-        st.button("Next unfinished", "unfinished", on_click=_go, args=others[:1], disabled=not others)
-        done = total - len(unfinished)
-        st.progress(done / total, f"{done} of {total} pages finished" + ("" if unfinished else ". Thank you!"))
-        st.popover("Instructions").markdown(_instructions(study))
-        with st.popover("Rater"):
-            st.text(rater)
-            st.button("Sign out", on_click=st.query_params.clear)
-
-# %% ../../nbs/lib/apps/rate.ipynb #24eadf85
-def _verbatim(text: str) -> None:
-    if text.strip():
-        st.text(text.encode(errors="replace").decode(), width="stretch")  # half an emoji cannot be sent
+def _question(study: Study, question: Question, slot: int) -> str:
+    if study.sentences:
+        asked = _verbatim(study.sentences[question.doc_id][question.system][question.axis]["text"])
     else:
-        st.caption("This text is empty.")
+        asked = f"<b>{question.axis.capitalize()}</b><small>{study.axes[question.axis]}</small>"
+    choices = "".join(
+        f'<label><input type="radio" name="{slot}" value="{value}"><span>{label}</span></label>'
+        for value, label in study.choices.items()
+    )
+    asked = f'<div class="question" id="question-{slot}">{asked}</div>'
+    return f'<div role="radiogroup" aria-labelledby="question-{slot}">{asked}{choices}</div>'
 
 
-@dataclass(frozen=True)
-class _Sheet:
-    "One rater's view of one page."
+def _sheet(study: Study, page: Page) -> str:
+    asked = dict.fromkeys(page.systems, "")
+    for slot, question in enumerate(study.questions(page)):
+        asked[question.system] += _question(study, question, slot)
+    texts = [_verbatim(page.item.summaries[system]) for system in page.systems]
+    if study.pairwise:
+        cards = {"Summary A": texts[0], "Summary B": texts[1], "Which is better?": "".join(asked.values())}
+    else:  # where the questions are the summary's sentences, it is not shown twice
+        cards = {
+            f"Summary {number}": (questions or text) if study.sentences else text + questions
+            for number, (text, questions) in enumerate(zip(texts, asked.values(), strict=True), 1)
+        }
+    summaries = "".join(f"<article><h2>{title}</h2>{body}</article>" for title, body in cards.items())
+    document = f'<div class="pane" tabindex="0"><h2>Document</h2>{_verbatim(page.item.document)}</div>'
+    return f'{document}<div class="pane">{summaries}</div>'
 
-    store: Store
-    rater: str
-    number: int
-    answers: dict[Question, int]
-
-    def ask(self, questions: Sequence[Question], position: int) -> None:
-        study = self.store.study
-        with st.container(horizontal=True, horizontal_alignment="distribute"):
-            for question in questions:
-                key, saved = f"answer-{self.number}-{position}-{question.axis}", self.answers.get(question)
-                with st.container(width="content", gap="xxsmall"):
-                    chosen = "" if saved is None else f": **{study.choices[saved]}**"
-                    st.caption(question.axis.capitalize() + chosen, help=study.axes[question.axis])
-                    with st.container(horizontal=True, gap="xxsmall", key=key, width="content"):
-                        for value, label in study.choices.items():
-                            answer = [self.rater, question, value]
-                            lit = _lit(value == saved)
-                            st.button(label, f"{key}-{label}", on_click=self.store.save, args=answer, type=lit)
-
-    def draw(self, page: Page) -> None:
-        study = self.store.study
-        questions = study.questions(page)
-        left, right = st.columns([4, 5], gap="medium")
-        with left.container(key=f"pane-document-{self.number}"):
-            st.markdown("**Document**")
-            _verbatim(page.item.document)
-        with right.container(key=f"pane-summaries-{self.number}"):
-            for position, system in enumerate(page.systems):
-                with st.container(border=True, gap="xsmall"):
-                    st.markdown(f"**Summary {'AB'[position] if study.pairwise else position + 1}**")
-                    _verbatim(page.item.summaries[system])
-                    if not study.pairwise:
-                        self.ask([question for question in questions if question.system == system], position)
-            if study.pairwise:
-                with st.container(border=True, gap="xsmall"):
-                    st.markdown("**Which is better?** On redundancy, that is the one that repeats itself less.")
-                    self.ask(questions, 0)
-
-# %% ../../nbs/lib/apps/rate.ipynb #7418c5e6
-def _visit(store: Store) -> None:
-    study = store.study
-    try:
-        rater = rater_name(st.query_params.get("rater", ""))
-    except SelfsumError:
-        return _sign_in(study)
-    pages, answers = study.pages(rater), store.answers(rater)
+# %% ../../nbs/lib/apps/rate.ipynb #9d6a06fa
+def _view(store: Store, rater: str, number: int | None) -> dict[str, Any]:
+    study, answers = store.study, store.answers(rater)
+    pages = study.pages(rater)
     unfinished = [n for n, shown in enumerate(pages, 1) if any(q not in answers for q in study.questions(shown))]
-    number = _current(st.query_params.get("page", ""), unfinished, len(pages))
-    if st.query_params.get("page") != str(number):
-        _go(number)
-    _navigation(study, rater, number, unfinished, len(pages))
-    _Sheet(store, rater, number, answers).draw(pages[number - 1])
+    number = number or (unfinished[0] if unfinished else len(pages))
+    return {
+        "rater": rater,
+        "number": number,
+        "total": len(pages),
+        "unfinished": unfinished,
+        "answered": len(answers),
+        "scale": _task(study)[1],
+        "sheet": _sheet(study, pages[number - 1]),
+        "answers": [answers.get(question) for question in study.questions(pages[number - 1])],
+    }
 
 
-# The document and the summaries scroll separately, so that they can always be read side by side.
-_STYLE = """
-[data-testid="stMainBlockContainer"] { padding-bottom: 0; max-width: 90rem }
-[class*="st-key-pane-"] { max-height: calc(100vh - 7rem); overflow-y: auto; padding-right: .5rem }
-[class*="st-key-pane-"] > * { flex-shrink: 0 }
-[class*="st-key-answer-"] button { min-height: 2rem; padding: 0 .8rem }
+def _problem(error: SelfsumError) -> dict[str, str]:
+    "The cause names the study's file, which is not for raters to see, so it goes to the terminal."
+    if st.session_state.get("said") != str(error):
+        st.session_state["said"] = str(error)
+        say(str(error))
+    return {"problem": "The study's file cannot be used. Please tell whoever runs the study."}
+
+
+def _save(store: Store, visit: str, clicks: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    "Store `clicks` in order, and say which was the last to be saved."
+    study, saved = store.study, 0
+    for own in clicks:
+        question = study.questions(study.pages(own["rater"])[own["number"] - 1])[own["slot"]]
+        try:
+            store.save(own["rater"], question, own["value"], visit=visit, click=own["click"])
+        except SelfsumError as error:
+            return {"saved": saved} | _problem(error)
+        saved = own["click"]
+    return {"saved": saved}
+
+
+def _reply(store: Store, request: Mapping[str, Any]) -> dict[str, Any]:
+    name = hashlib.sha256(json.dumps(vars(store.study)).encode()).hexdigest()[:16]
+    reply = {"study": name, "instructions": _instructions(store.study)}
+    if request.get("study") != name:  # a new tab, or one left open on another study that was served at this address
+        return reply
+    reply |= {"clock": request["clock"]} | _save(store, request["visit"], request["clicks"])
+    if request["rater"] is None:
+        return reply
+    try:
+        rater = rater_name(request["rater"])
+    except SelfsumError as error:
+        return reply | {"refused": str(error)}
+    return reply | {"view": _view(store, rater, request["number"])}
+
+# %% ../../nbs/lib/apps/rate.ipynb #17b54f42
+_PAGE = """
+[data-testid="stMainBlockContainer"] { padding-block: 0; max-width: 90rem }
+[data-stale="true"] { opacity: 1 !important }
 """
+
+
+def _visit(path: str) -> None:
+    try:
+        reply = _reply(Store(path), st.session_state.get("tab", {}).get("request") or {})
+    except SelfsumError as error:
+        reply = _problem(error)
+    component = st.components.v2.component("rating", html=FRAME, css=STYLE, js=SCRIPT, isolate_styles=False)
+    component(key="tab", data=reply, on_request_change=lambda: None)
 
 
 def page(path: str) -> None:
     "Draw the rating page of the study in the file `path`."
-    begin("Rate summaries", _STYLE)
-    st.fragment(_visit)(Store(path))
+    begin("Rate summaries", _PAGE)
+    st.fragment(_visit)(path)

@@ -7,6 +7,7 @@ __all__ = ['apps', 'Host', 'Port', 'monitor', 'explore', 'rate']
 
 # %% ../../nbs/lib/cli/apps.ipynb #c7a3aa1a
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +32,7 @@ def _apps() -> None:
 # %% ../../nbs/lib/cli/apps.ipynb #1591f050
 @apps.command()
 def monitor(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder. The run may still be going.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder. The run may be going, or not yet begun.")],
     host: Host = LOCALHOST,
     port: Port = PORT,
 ) -> None:
@@ -58,8 +59,11 @@ def explore(
     skip_rows: SkipRows = None,
     host: Host = LOCALHOST,
     port: Port = PORT,
+    checker: Annotated[
+        str | None, typer.Option(help="A Hub id, a model folder or 'none'. By default that of `selfsum check`.")
+    ] = None,
 ) -> None:
-    "Try the reward and all its settings on any document and summary."
+    "Try the checker, and the reward with all its settings, on any document and summary."
     options = json.dumps(gather(**locals() | {"host": None, "port": None}))
     from selfsum.apps.explore import load
 
@@ -68,10 +72,10 @@ def explore(
 
 # %% ../../nbs/lib/cli/apps.ipynb #e6f1a07d
 def _named(flags: list[str] | None) -> dict[str, str] | None:
-    "`NAME=VALUE` flags as a mapping. A value without a name is its own name."
+    "`NAME=VALUE` flags as a mapping. A value without a name is its own name, and so is a path that has `=` in it."
     values: dict[str, str] = {}
     for flag in flags or []:
-        name, value = flag.split("=", 1) if "=" in flag else (flag, flag)
+        name, value = flag.split("=", 1) if "=" in flag and not os.path.exists(flag) else (flag, flag)
         if name in values or not value:
             raise SelfsumError(f"{flag!r} needs a name of its own and a value.")
         values[name] = value
@@ -85,10 +89,13 @@ def rate(
         list[str] | None,
         typer.Option(metavar="NAME=SOURCE", help="A run, a model, a file of summaries, or 'reference'. Repeatable."),
     ] = None,
-    dataset: Annotated[str | None, typer.Option(help="Take the documents from this corpus's test split.")] = None,
+    dataset: Annotated[
+        str | None, typer.Option(help="Gives the documents: its test split, or all if it has none.")
+    ] = None,
     documents: Annotated[int | None, typer.Option(help="How many documents to rate.", show_default="50")] = None,
     decoding: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A decoding setting for every model.")
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A setting for reading files, or for every model's decoding."),
     ] = None,
     pairwise: Annotated[
         bool, typer.Option("--pairwise", help="Compare two summaries instead of scoring each.")
@@ -99,20 +106,36 @@ def rate(
     ] = None,
     host: Host = LOCALHOST,
     port: Port = PORT,
+    sentences: Annotated[
+        bool, typer.Option("--sentences", help="Ask whether each sentence is supported, and compare with the checker.")
+    ] = False,
+    checker: Annotated[str | None, typer.Option(help="With --sentences: a Hub id or a model folder.")] = None,
+    document_column: DocumentColumn = None,
+    summary_column: SummaryColumn = None,
+    encoding: Encoding = None,
+    skip_rows: SkipRows = None,
 ) -> None:
     "Have people rate summaries without knowing who wrote them."
+    from selfsum.data.sources import SourceSettings
     from selfsum.human.building import open_study
 
-    named = given(systems=_named(system), decoding=_named(decoding))
-    store = open_study(
-        study, **named, **given(dataset=dataset, documents=documents, pairwise=pairwise or None, seed=seed)
-    )
+    others = _named(decoding) or {}
+    reading = given(document_column=document_column, summary_column=summary_column, encoding=encoding)
+    reading |= given(skip_rows=skip_rows) | {
+        name: others.pop(name) for name in SourceSettings.names() if name in others
+    }
+    texts = given(systems=_named(system), decoding=others or None, dataset=dataset, documents=documents)
+    kind = given(pairwise=pairwise or None, sentences=sentences or None, checker=checker, seed=seed)
+    store = open_study(study, **texts, **kind, **reading)
     if report is None:
         return launch("selfsum.apps.rate", str(store.path), host=host, port=port)
 
+    from selfsum.human._verdicts import in_words
     from selfsum.human.report import write_report
 
-    tables, _ = write_report(store.ratings(), report)
+    tables, _ = write_report(store.ratings(), report, store.history())
     for name, table in tables.items():
         typer.echo(f"{name}\n{table.to_string(index=False, float_format='{:.3g}'.format, na_rep='-')}\n")
+    if "checker" in tables:
+        say(in_words(tables["checker"]))
     say(f"Wrote the ratings, tables and plots to {report}.")

@@ -7,116 +7,102 @@ __all__ = ['REFERENCE', 'StudySettings', 'open_study']
 
 # %% ../../nbs/lib/human/building.ipynb #f3c4f267
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..data.columns import standardize
-from ..data.files import SUFFIXES, Row, read_rows
+from ..data.files import Row
+from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
+from ._sources import digest, distinct, documents_of, first_references, is_file, matched, read_summaries
 from .store import Store
 from .study import Item, Study
-from ..settings import Settings, bounded, convert
+from ..settings import bounded, convert, given
 
 # %% ../../nbs/lib/human/building.ipynb #10f6066b
 REFERENCE = "reference"
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudySettings(Settings):
-    systems: dict[str, Any] = field(default_factory=dict)  # the source of each, by name
-    dataset: str | None = None  # its test split gives the documents; by default, the first file of summaries does
-    documents: int = bounded(50, 1)  # how many, from the start
-    decoding: dict[str, Any] = field(default_factory=dict)  # settings for every model, in place of its own
-    pairwise: bool = False
-    seed: int = 0
+class StudySettings(SourceSettings):
+    # each system's name, with the run, model or file that gives its summaries
+    systems: dict[str, Any] = field(default_factory=dict)
+    dataset: str | None = None  # where the documents come from; None takes those of the first file of summaries
+    documents: int = bounded(50, 1)  # how many documents are rated, from the start
+    # settings for writing summaries, which replace every model's own
+    decoding: dict[str, Any] = field(default_factory=dict)
+    pairwise: bool = False  # compare summaries two at a time, instead of scoring each
+    sentences: bool = False  # ask whether each sentence is supported, instead of scoring summaries
+    checker: str | None = None  # the checker that is compared with those answers; None takes that of `selfsum check`
+    seed: int = 0  # seeds the order in which summaries are shown
 
     def __post_init__(self) -> None:
         super().__post_init__()
         sources = {str(name): convert(f"The source of {name!r}", at, str) for name, at in self.systems.items()}
         object.__setattr__(self, "systems", sources)
+        if self.checker and not self.sentences:
+            raise SelfsumError("Only a study of sentences has a checker. Add --sentences.")
 
-# %% ../../nbs/lib/human/building.ipynb #7da7897e
-def _key(row: Row) -> str:
-    return " ".join(row["document"].split())
-
-
-def _read_summaries(source: str) -> list[Row]:
-    rows = read_rows(source)
-    try:
-        return standardize(rows, required=("document", "summary"))
-    except SelfsumError as error:  # its advice names flags that a study does not have
-        raise SelfsumError(
-            f"{source} needs a document and a summary column. {str(error).split('. Choose')[0]}"
-        ) from None
-
-
-def _matched(file_rows: Sequence[Row], rows: Sequence[Row], source: str) -> list[str]:
-    summaries: dict[str, set[str]] = {}
-    for row in file_rows:
-        summaries.setdefault(_key(row), set()).add(row["summary"])
-    for row in rows:
-        if (count := len(summaries.get(_key(row), ()))) != 1:
-            raise SelfsumError(f"{source} has {count} summaries of document {row['id']!r}, and should have one.")
-    return [min(summaries[_key(row)]) for row in rows]
-
-
-def _references(rows: Sequence[Row]) -> list[str]:
-    for row in rows:
-        if not row.get("references"):
-            raise SelfsumError(f"Document {row['id']!r} has no reference. Leave out the system {REFERENCE!r}.")
-    return [row["references"][0] for row in rows]
-
-
-def _generated(models: Sequence[str], rows: Sequence[Row], decoding: dict[str, Any]) -> dict[str, list[str]]:
+# %% ../../nbs/lib/human/building.ipynb #501606ac
+def _generated(models: Sequence[str], rows: Sequence[Row], settings: StudySettings) -> dict[str, list[str]]:
+    from selfsum.checking.checker import DEFAULT_CHECKER
     from selfsum.models.kinds import load_summarizer
     from selfsum.models.loading import load_config
 
-    for model in models:  # a misspelt last one must not waste the work of the first
+    checkers = [settings.checker or DEFAULT_CHECKER] * settings.sentences
+    for model in [*models, *checkers]:  # a misspelt last one must not waste the work of the first
         load_config(model)
-    return {model: load_summarizer(model, **decoding)([row["document"] for row in rows]) for model in models}
+    documents = [row["document"] for row in rows]
+    return {model: load_summarizer(model, **settings.decoding)(documents) for model in models}
 
 
-def _documents(settings: StudySettings, files: dict[str, list[Row]]) -> list[Row]:
-    "The first distinct documents that are not blank."
-    if settings.dataset:
-        from selfsum.data.corpus import load_corpus
+def _checked(study: Study, checker: str | None) -> Study:
+    from selfsum.checking.apply import check
 
-        rows = load_corpus(settings.dataset).test
-    elif files:
-        rows = next(iter(files.values()))
-    else:
-        raise SelfsumError("The study has no documents. Give --dataset, or a file of summaries as a system.")
-    distinct: dict[str, Row] = {}
-    for row in rows:
-        if _key(row):
-            distinct.setdefault(_key(row), row)
-        if len(distinct) == settings.documents:
-            break
-    return list(distinct.values())
+    pairs = [(item.document, summary) for item in study.items for summary in item.summaries.values()]
+    checks = iter(check([pair[0] for pair in pairs], [pair[1] for pair in pairs], **given(checker=checker)))
+
+    def verdicts() -> dict[str, dict[str, Any]]:
+        return {
+            f"sentence {number}": {"text": own.text, "support": float(own.support), "passed": bool(own.supported)}
+            for number, own in enumerate(next(checks).sentences, 1)
+        }
+
+    return replace(study, sentences={own.doc_id: {name: verdicts() for name in own.summaries} for own in study.items})
 
 # %% ../../nbs/lib/human/building.ipynb #9375dd94
 def _build(settings: StudySettings) -> Study:
-    sources = settings.systems.values()
-    files = {source: _read_summaries(source) for source in sources if Path(source).suffix.lower() in SUFFIXES}
-    rows = _documents(settings, files)
-    written = {source: _matched(file_rows, rows, source) for source, file_rows in files.items()}
-    if REFERENCE in sources:
-        written[REFERENCE] = _references(rows)
+    sources = list(dict.fromkeys(settings.systems.values()))
+    paths = list(filter(is_file, [*sources, settings.dataset or ""]))
+    files = {source: read_summaries(source, settings, paths) for source in sources if source in paths}
+    models = [source for source in sources if source not in (*files, REFERENCE)]
+    if not (settings.dataset or files):
+        raise SelfsumError("The study has no documents. Give --dataset, or a file of summaries as a system.")
+    everything = documents_of(settings.dataset, settings, models) if settings.dataset else next(iter(files.values()))
+    rows = distinct(everything, settings.documents)
+    # A data set's summaries are its references, unless the same file stands for a system.
+    referenced = [rows] * (settings.dataset not in files) + list(files.values())
+    read = {
+        name: first_references(rows, referenced)
+        if source == REFERENCE
+        else matched(files[source], rows, source, references=name == REFERENCE)
+        for name, source in settings.systems.items()
+        if source not in models
+    }
+    origin = asdict(settings) | {"files": given(**{path: digest(path) for path in paths})}
 
-    def study() -> Study:
-        blank = [""] * len(rows)
-        columns = {name: written.get(source, blank) for name, source in settings.systems.items()}
+    def study(written: dict[str, list[str]]) -> Study:
+        columns = {name: read[name] if name in read else written[at] for name, at in settings.systems.items()}
         items = [
             Item(str(row["id"]), row["document"], {name: column[i] for name, column in columns.items()})
             for i, row in enumerate(rows)
         ]
-        return Study(items, settings.pairwise, settings.seed, asdict(settings))
+        return Study(items, settings.pairwise, settings.seed, origin, {} if settings.sentences else None)
 
-    study()  # a trial with the models' summaries left blank
-    if models := [source for source in dict.fromkeys(sources) if source not in written]:
-        written |= _generated(models, rows, settings.decoding)
-    return study()
+    built = study(dict.fromkeys(models, [""] * len(rows)))  # a trial with the models' summaries left blank
+    if models:
+        built = study(_generated(models, rows, settings))
+    return _checked(built, settings.checker) if settings.sentences else built
 
 
 def open_study(path: str | Path, **settings: Any) -> Store:
@@ -129,10 +115,16 @@ def open_study(path: str | Path, **settings: Any) -> Store:
         say(f"Built {path}. Documents: {len(store.study.items)}. Systems: {', '.join(store.study.systems)}.")
         return store
     store = Store(path)
+    origin = asdict(StudySettings()) | store.study.origin  # an earlier release had fewer settings
     for name in settings:
-        old, new = store.study.origin.get(name), getattr(wanted, name)
+        old, new = origin[name], getattr(wanted, name)
         if name == "decoding" and old:  # naming only some of them again changes nothing
             new = old | new
         if old != new:
             raise SelfsumError(f"{path} was built with {name}={old!r}, not {new!r}. A new study needs a new file.")
+    for source, then in origin.get("files", {}).items():
+        if digest(source) not in (then, None):
+            say(
+                f"{source} has changed since {path} was built. The study keeps the old texts; new ones need a new file."
+            )
     return store

@@ -7,6 +7,7 @@ __all__ = ['plot_means', 'plot_scatter', 'plot_preferences']
 
 # %% ../../nbs/lib/human/plots.ipynb #336e06a7
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,16 +34,24 @@ def _panels(figure: Figure, table: pd.DataFrame) -> Iterator[tuple[Axes, pd.Data
         yield panel, rows
 
 
-def plot_means(means: pd.DataFrame) -> Figure:
-    "Bars for the table that `mean_scores` gives, with its intervals. They start at 1, the lowest score."
+def _bars(means: pd.DataFrame, start: int, **scale: Any) -> Figure:
     systems = list(means.system.unique())
     figure = _figure(means, systems)
     for panel, rows in _panels(figure, means):
         lines = rows.system.map(systems.index)
-        panel.barh(lines, rows["mean"] - 1, left=1, color=_BLUE, alpha=0.6)
+        panel.barh(lines, rows["mean"] - start, left=start, color=_BLUE, alpha=0.6)
         panel.hlines(lines, rows.low, rows.high, color="black")
-        panel.set(xlim=(1, 5.05), xticks=range(1, 6), xlabel="mean score")
+        panel.set(**scale)
     return figure
+
+
+def plot_means(means: pd.DataFrame) -> Figure:
+    "Bars for the table that `mean_scores` gives, with its intervals. They start at 1, the lowest score."
+    return _bars(means, 1, xlim=(1, 5.05), xticks=range(1, 6), xlabel="mean score")
+
+
+def _plot_shares(means: pd.DataFrame) -> Figure:
+    return _bars(means, 0, xlim=(0, 1.01), xlabel="share of sentences")
 
 
 def plot_scatter(ratings: pd.DataFrame) -> Figure:

@@ -13,8 +13,10 @@ from matplotlib.figure import Figure
 
 from ..data.export import replacing, write_rows
 from ..errors import SelfsumError
+from ._verdicts import checker_agreement
 from .analysis import agreement, mean_scores, paired_tests, preferences
-from .plots import plot_means, plot_preferences, plot_scatter
+from .plots import _plot_shares, plot_means, plot_preferences, plot_scatter
+from ..settings import given
 
 # %% ../../nbs/lib/human/report.ipynb #17518135
 def analyse(ratings: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str, Figure]]:
@@ -24,6 +26,12 @@ def analyse(ratings: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str, F
     if "opponent" in ratings:
         tables = {"preferences": preferences(ratings)}
         figures = {"preferences": plot_preferences(tables["preferences"])}
+    elif "sentence" in ratings:
+        shares = ratings.groupby(["rater", "doc_id", "system", "axis"], sort=False, as_index=False).value.mean()
+        tables = {"means": mean_scores(shares), "paired_tests": paired_tests(shares)}
+        tables["checker"] = checker_agreement(ratings)
+        figures = {"means": _plot_shares(tables["means"])}
+        ratings = ratings.assign(doc_id=ratings.groupby(["doc_id", "sentence"]).ngroup())  # raters agree by sentence
     else:
         tables = {"means": mean_scores(ratings), "paired_tests": paired_tests(ratings)}
         figures = {"means": plot_means(tables["means"]), "scatter": plot_scatter(ratings)}
@@ -31,12 +39,21 @@ def analyse(ratings: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str, F
     return {name: table for name, table in tables.items() if len(table)}, figures
 
 
-def write_report(ratings: pd.DataFrame, folder: str | Path) -> tuple[dict[str, pd.DataFrame], dict[str, Figure]]:
-    "`analyse`, and write the ratings and tables as CSV files and the plots as PNG files."
+_TABLES = ("ratings", "history", "means", "paired_tests", "preferences", "agreement", "checker")
+_FIGURES = ("means", "scatter", "preferences")
+
+
+def write_report(
+    ratings: pd.DataFrame, folder: str | Path, history: pd.DataFrame | None = None
+) -> tuple[dict[str, pd.DataFrame], dict[str, Figure]]:
+    "`analyse`, and write the tables as CSV files and the plots as PNG files, in place of any earlier report."
     tables, figures = analyse(ratings)
-    folder = Path(folder).expanduser()
-    for name, table in ({"ratings": ratings} | tables).items():
+    folder, written = Path(folder).expanduser(), given(ratings=ratings, history=history) | tables
+    for name, table in written.items():
         write_rows(table.astype(object).where(table.notna(), None).to_dict("records"), folder / f"{name}.csv")
+    for suffix, possible, present in (("csv", _TABLES, written), ("png", _FIGURES, figures)):
+        for name in set(possible) - set(present):
+            (folder / f"{name}.{suffix}").unlink(missing_ok=True)
     for name, figure in figures.items():
         with replacing(folder / f"{name}.png") as partial:
             figure.savefig(partial, format="png", dpi=150)

@@ -17,13 +17,13 @@ from typing import Any, Self
 from ..errors import SelfsumError, first_line
 from .study import Item, Question, Study, rater_name
 
-# %% ../../nbs/lib/human/store.ipynb #dc9808d2
-FORMAT_VERSION = 1
+# %% ../../nbs/lib/human/store.ipynb #b47e3143
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"ssum")
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
+    PRAGMA user_version = 1;
     CREATE TABLE study (definition TEXT NOT NULL);
     CREATE TABLE ratings (
         rater TEXT, doc_id TEXT, system TEXT, opponent TEXT, axis TEXT,
@@ -32,6 +32,25 @@ _SCHEMA = f"""
         PRIMARY KEY (rater, doc_id, system, opponent, axis)
     );
 """
+_TO_FORMAT_2 = (
+    """CREATE TABLE history (
+        rater TEXT, doc_id TEXT, system TEXT, opponent TEXT, axis TEXT, value INTEGER NOT NULL, time TEXT NOT NULL,
+        visit TEXT, click INTEGER
+    )""",
+    "CREATE INDEX history_of_rater ON history (rater, doc_id)",
+    "INSERT INTO history SELECT *, NULL, NULL FROM ratings ORDER BY rowid",
+    "PRAGMA user_version = 2",
+)
+_SAME_QUESTION = "(rater, doc_id, system, opponent, axis) = (?, ?, ?, ?, ?)"
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _upgrade(database: sqlite3.Connection) -> None:
+    for statement in _TO_FORMAT_2 if _version(database) == 1 else ():
+        database.execute(statement)
 
 # %% ../../nbs/lib/human/store.ipynb #b6ba6b9b
 @contextmanager
@@ -51,11 +70,10 @@ class Store:
         if not self.path.exists():
             raise SelfsumError(f"{path} does not exist.")
         with _transaction(self.path) as database:
-            owner, version = database.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
-            if owner != _APPLICATION_ID:
+            if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise SelfsumError(f"{path} is not a selfsum study.")
-            if version != FORMAT_VERSION:
-                raise SelfsumError(f"{path} has format {version}; this selfsum reads format {FORMAT_VERSION}.")
+            if (version := _version(database)) not in range(1, FORMAT_VERSION + 1):
+                raise SelfsumError(f"{path} has format {version}; this selfsum reads formats 1 to {FORMAT_VERSION}.")
             fields = json.loads(database.execute("SELECT definition FROM study").fetchone()[0])
         self.study = Study(**fields | {"items": [Item(*item) for item in fields["items"]]})
         self._doc_ids = {item.doc_id for item in self.study.items}
@@ -71,23 +89,40 @@ class Store:
             raise SelfsumError(f"{path} cannot be created: {error.strerror}.") from None
         with _transaction(file) as database:
             database.executescript(_SCHEMA)
+            _upgrade(database)
             database.execute("INSERT INTO study VALUES (?)", [definition])
         return cls(file)
 
-    def save(self, rater: str, question: Question, value: int) -> None:
+    def save(
+        self,
+        rater: str,
+        question: Question,
+        value: int,
+        *,
+        visit: str | None = None,  # names the browser tab that the answer comes from
+        click: int | None = None,  # rises within a visit, so that an answer that comes twice or late is passed over
+    ) -> None:
         "Record an answer, in place of the rater's earlier one. It is on disk when this returns."
-        study = self.study
-        opponents = set(study.systems) - {question.system} if study.pairwise else {""}
-        known = question.doc_id in self._doc_ids and question.system in study.systems and question.axis in study.axes
-        if not known or question.opponent not in opponents:
+        study, (doc_id, system, opponent, axis) = self.study, question
+        opponents = set(study.systems) - {system} if study.pairwise else {""}
+        known = doc_id in self._doc_ids and system in study.systems and axis in study._asked(doc_id, system)
+        if not known or opponent not in opponents:
             raise SelfsumError(f"This study does not ask {question}.")
         if value not in study.choices:
             raise SelfsumError(f"A rating must be one of {list(study.choices)}, not {value!r}.")
+        key = [rater_name(rater), *question]
         with _transaction(self.path) as database:
-            database.execute(
-                "REPLACE INTO ratings (rater, doc_id, system, opponent, axis, value) VALUES (?, ?, ?, ?, ?, ?)",
-                [rater_name(rater), *question, int(value)],
-            )
+            database.execute("BEGIN IMMEDIATE")
+            _upgrade(database)
+            overtaken = f"SELECT 1 FROM history WHERE {_SAME_QUESTION} AND visit = ? AND click >= ?"
+            if not database.execute(overtaken, [*key, visit, click]).fetchone():
+                database.execute(
+                    "REPLACE INTO ratings (rater, doc_id, system, opponent, axis, value) VALUES (?, ?, ?, ?, ?, ?)",
+                    [*key, int(value)],
+                )
+                database.execute(
+                    f"INSERT INTO history SELECT *, ?, ? FROM ratings WHERE {_SAME_QUESTION}", [visit, click, *key]
+                )
 
     def answers(self, rater: str) -> dict[Question, int]:
         "What one rater has answered so far."
@@ -95,12 +130,28 @@ class Store:
             query = "SELECT doc_id, system, opponent, axis, value FROM ratings WHERE rater = ?"
             return {Question(*row[:4]): row[4] for row in database.execute(query, [rater_name(rater)])}
 
-    def ratings(self) -> Any:
-        "Everyone's ratings as a `DataFrame`, one a row. Only a pairwise study has the column `opponent`."
+    def _table(self, query: str) -> Any:
         import pandas as pd
 
         with _transaction(self.path) as database:
-            table = pd.read_sql("SELECT * FROM ratings ORDER BY rater, rowid", database)
+            table = pd.read_sql(query, database).drop(columns=[] if self.study.pairwise else "opponent")
+        if not (sentences := self.study.sentences):
+            return table
+        about = [sentences[row.doc_id][row.system][row.axis] for row in table.itertuples()]
+        table = table.assign(sentence=[int(axis.split()[-1]) for axis in table.axis], axis=next(iter(self.study.axes)))
+        return table.join(pd.DataFrame(about, columns=["text", "support", "passed"]))
+
+    def ratings(self) -> Any:
+        """Everyone's ratings as a `DataFrame`, one a row.
+
+        A pairwise study adds the column `opponent`, and one of sentences `sentence`, `text`, `support` and `passed`."""
+        table = self._table("SELECT * FROM ratings ORDER BY rater, rowid")
         for column, order in [("axis", list(self.study.axes)), ("system", self.study.systems)]:
             table = table.iloc[table[column].map(order.index).argsort(kind="stable")]
-        return table.drop(columns=[] if self.study.pairwise else "opponent").reset_index(drop=True)
+        return table.reset_index(drop=True)
+
+    def history(self) -> Any:
+        "Every answer that was saved, oldest first, with the `visit` that it came from."
+        with _transaction(self.path) as database:
+            source = "*, NULL AS visit, NULL AS click FROM ratings" if _version(database) == 1 else "* FROM history"
+        return self._table(f"SELECT {source} ORDER BY rowid").drop(columns="click")

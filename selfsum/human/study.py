@@ -30,6 +30,8 @@ PAIRWISE_AXES = {
 }
 SCALE_CHOICES = {1: "1", 2: "2", 3: "3", 4: "4", 5: "5"}
 PAIRWISE_CHOICES = {1: "A", 0: "Tie", -1: "B"}
+_SENTENCE_AXES = {"supported": "Does everything that the sentence says follow from the document?"}
+_SENTENCE_CHOICES = {1: "Supported", 0: "Not supported"}
 
 
 class Item(NamedTuple):
@@ -44,7 +46,7 @@ class Question(NamedTuple):
     doc_id: str
     system: str
     opponent: str  # the system shown second in a pairwise study; otherwise empty
-    axis: str
+    axis: str  # in a study of sentences, "sentence 1", "sentence 2" and so on
 
 
 class Page(NamedTuple):
@@ -80,10 +82,14 @@ class Study:
     pairwise: bool = False
     seed: int = 0  # of the order in which summaries are shown
     origin: dict[str, Any] = field(default_factory=dict)  # the settings that it was built from
+    # In a study of sentences: by document, system and axis, each one's `text` and the checker's `support` and `passed`.
+    sentences: dict[str, dict[str, dict[str, dict[str, Any]]]] | None = None
 
     def __post_init__(self) -> None:
         if not self.items or len(self.systems) < 1 + self.pairwise:
             raise SelfsumError("A study needs a document and a system; a pairwise study needs two systems.")
+        if self.pairwise and self.sentences is not None:
+            raise SelfsumError("A study compares pairs or asks about sentences, not both. Build one for each.")
         if not all(system.strip() for system in self.systems):
             raise SelfsumError("Every system needs a name.")
         seen = set()
@@ -100,11 +106,15 @@ class Study:
 
     @property
     def axes(self) -> dict[str, str]:
-        return PAIRWISE_AXES if self.pairwise else SCALE_AXES
+        return _SENTENCE_AXES if self.sentences else PAIRWISE_AXES if self.pairwise else SCALE_AXES
 
     @property
     def choices(self) -> dict[int, str]:
-        return PAIRWISE_CHOICES if self.pairwise else SCALE_CHOICES
+        return _SENTENCE_CHOICES if self.sentences else PAIRWISE_CHOICES if self.pairwise else SCALE_CHOICES
+
+    def _asked(self, doc_id: str, system: str) -> list[str]:
+        "The axes of the questions about one summary."
+        return list(self.sentences[doc_id][system] if self.sentences else self.axes)
 
     def pages(self, rater: str) -> list[Page]:
         "All that `rater` will see, in order."
@@ -118,4 +128,5 @@ class Study:
     def questions(self, page: Page) -> list[Question]:
         "What a page asks, from top to bottom."
         subjects = [page.systems] if self.pairwise else [[system, ""] for system in page.systems]
-        return [Question(page.item.doc_id, first, second, axis) for first, second in subjects for axis in self.axes]
+        doc_id = page.item.doc_id
+        return [Question(doc_id, one, other, axis) for one, other in subjects for axis in self._asked(doc_id, one)]
