@@ -1,11 +1,16 @@
 """The explorer in Chromium. Its numbers must be those of a `PredictorReward` made afresh with the same settings."""
 
 import json
+import re
 import shutil
+from contextlib import suppress
 
 import pytest
+from browser import assert_legible, wait_until
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
+import selfsum
 from selfsum.apps.explore import load
 from selfsum.cli.main import main
 from selfsum.data.corpus import load_corpus
@@ -17,21 +22,57 @@ pytest_plugins = ["browser"]
 MARKUP = "<script>document.title = 'ran'</script> It costs $5 and $6, **x** :red[y] &amp; Dvořák 😀"
 
 
-def test_the_explorer_shows_what_the_reward_computes(bart, open_page, start_app, tmp_path):
+# A pass over a document of over 2,000 tokens is made slow, and is counted in the app's log.
+SLOWED = """
+import time
+from selfsum.models.predictor import Predictor
+from selfsum.cli.apps import apps
+losses = Predictor.losses
+def slowly(self, pairs):
+    if len(pairs[0].target) > 2000:
+        print("slow pass", flush=True)
+        time.sleep(2)
+    return losses(self, pairs)
+Predictor.losses = slowly
+apps()
+"""
+
+
+@pytest.fixture(scope="module")
+def app(start_app, bart, random_checker, folder):
+    predictor = shutil.copytree(bart, folder / "predictor")
+    started = start_app("explore", "--predictor", predictor, "--checker", random_checker, code=SLOWED)
+    shutil.rmtree(predictor)  # it has been loaded, and must not be again
+    return started
+
+
+def box(page, name):
+    return page.locator(f"[class*=st-key-{name}] :is(input, textarea)")
+
+
+def enter(page, name, value):
+    box(page, name).fill(str(value))
+    box(page, name).blur()
+
+
+def choose(page, name, option):
+    "In a busy browser the list may close before the click lands, and is then opened again."
+    combobox = page.locator(f".st-key-{name}").get_by_role("combobox")
+
+    def chosen():
+        if combobox.get_attribute("aria-expanded") != "true":
+            combobox.click()
+        with suppress(PlaywrightTimeout):
+            page.get_by_role("option", name=option, exact=isinstance(option, str)).click(timeout=10_000)
+            return True
+
+    wait_until(chosen, True)
+
+
+def test_the_explorer_shows_what_the_reward_computes(bart, open_page, app):
     corpus = load_corpus("sample")
     idf, settings = IDF.fit(corpus.train["document"]), {"estimator": "exact", "idf_power": 1}
-    app = start_app("explore", "--predictor", shutil.copytree(bart, tmp_path / "predictor"))
-    shutil.rmtree(tmp_path / "predictor")  # it has been loaded, and must not be again
     page = open_page(app.url)
-
-    def enter(name, value):
-        box = page.locator(f"[class*=st-key-{name}] :is(input, textarea)")
-        box.fill(str(value))
-        box.blur()
-
-    def choose(name, option):
-        page.locator(f".st-key-{name}").get_by_role("combobox").click()
-        page.get_by_role("option", name=option, exact=True).click()
 
     def hovers(kind):
         return page.locator(f".{kind} [title]").evaluate_all("spans => spans.map(span => Number(span.title))")
@@ -40,9 +81,9 @@ def test_the_explorer_shows_what_the_reward_computes(bart, open_page, start_app,
         settings.update(changes)
         reward = PredictorReward(bart, idf, **settings)
         (earned,), explained = reward([document], [summary]), reward.explain(document, summary)
-        expect(
-            page.get_by_text(f"{earned.total:+.4f} in all. The summary's score is {explained.score:.4f}")
-        ).to_be_visible()
+        note = page.get_by_text(f"{earned.total:+.4f}. The summary's score is {explained.score:.4f}")
+        expect(note).to_contain_text(f"The words add up to {sum(word.value for word in explained.words):+.4f}.")
+        assert ("training pays every token" in note.text_content()) == (settings["estimator"] == "exact")
         expect(page.locator(".rewarded")).to_have_text(summary)
         shown = page.locator("[data-reward]").evaluate_all("words => words.map(word => Number(word.dataset.reward))")
         assert shown == pytest.approx([word.value for word in explained.words], abs=1e-3)
@@ -54,11 +95,11 @@ def test_the_explorer_shows_what_the_reward_computes(bart, open_page, start_app,
 
     # Several changes, without waiting for the server.
     document, summary = "The rare newts of the pond", "Newts are rare."
-    enter("document-", document)
-    enter("summary-", summary)
-    enter("idf_power", 2)
-    choose("mask_strategy", "tokenwise")
-    choose("samples_reducer", "max")
+    enter(page, "document-", document)
+    enter(page, "summary-", summary)
+    enter(page, "idf_power", 2)
+    choose(page, "mask_strategy", "tokenwise")
+    choose(page, "samples_reducer", "max")
     reward = expect_rewards(document, summary, idf_power=2, mask_strategy="tokenwise", samples_reducer="max")
     weights = reward.weights(document)
     changes = loss_changes(reward.predictor, reward.masker, document, summary, reward.settings)[1] * weights
@@ -75,24 +116,75 @@ def test_the_explorer_shows_what_the_reward_computes(bart, open_page, start_app,
     assert hovers("weights") == pytest.approx((weights - 1).tolist(), abs=1e-4)
     page.get_by_role("tab", name="Masks").click()
 
-    enter("document-", MARKUP)
-    enter("summary-", MARKUP)
+    enter(page, "document-", MARKUP)
+    enter(page, "summary-", MARKUP)
     expect(page.locator(".rewarded, .masked, .changes")).to_have_text([MARKUP] * 3)
     assert page.title() == "Reward explorer"
 
-    choose("estimator", "gradient")
+    choose(page, "estimator", "gradient")
     page.get_by_text("More", exact=True).click()
-    enter("predictor_prompt", "Expand: ")
-    enter("max_document_tokens", 9)
+    enter(page, "predictor_prompt", "Expand: ")
+    enter(page, "max_document_tokens", 9)
     expect_rewards(MARKUP, MARKUP, estimator="gradient", predictor_prompt="Expand: ", max_document_tokens=9)
     expect(page.get_by_text("first 9 tokens count")).to_be_visible()
     expect(page.get_by_text("There are no masks")).to_be_visible()
 
-    enter("summary-", " ")
+    enter(page, "summary-", " ")
     expect(page.get_by_text("Enter a document and a summary")).to_be_visible()
-    page.locator(".st-key-example").get_by_role("combobox").click()
-    page.get_by_role("option").nth(1).click()
+    choose(page, "example", re.compile(r"^2\. "))
     expect_rewards(corpus.validation[1]["document"], corpus.validation[1]["references"][0])
+
+
+def test_verdicts_kept_texts_and_words_that_were_not_measured(bart, random_checker, open_page, app):
+    page, document = open_page(app.url), "The rare newts live in the pond. Herons eat them."
+    expect(page.locator(".rewarded")).to_be_visible()
+    enter(page, "document-", document)
+    enter(page, "summary-", summary := "Herons eat them. Otters took 12 newts on Friday.")
+    verdicts = selfsum.check(document, summary, random_checker).sentences
+    expect(page.locator(".claim > :first-child p")).to_have_text([own.text for own in verdicts])
+    for claim, own in zip(page.locator(".claim").all(), verdicts, strict=True):
+        expect(claim).to_contain_text(
+            f"{'Supported' if own.supported else 'Not supported'} · support {own.support:.2f}"
+        )
+        expect(claim.locator("> :last-child p")).to_have_text([sentence.text for sentence in own.evidence])
+    expect(page.locator(".claim .doubted").last).to_have_css("text-decoration-style", "wavy")
+    assert_legible(page)
+
+    choose(page, "example", "Your own text")
+    expect(box(page, "document-")).to_have_value("")
+    choose(page, "example", re.compile(r"^1\. "))
+    expect(box(page, "document-")).to_have_value(document)
+    expect(page.locator(".rewarded")).to_have_text(summary)
+
+    choose(page, "mask_strategy", "random_variable_bursts")
+    enter(page, "mask_count", 1)
+    enter(page, "idf_power", 100)
+    settings = dict(estimator="exact", mask_strategy="random_variable_bursts", mask_count=1, idf_power=100)
+    words = PredictorReward(bart, load_corpus("sample").train["document"], **settings).explain(document, summary).words
+    expected = [f"{word.value:+.3f}" if word.value else "not measured" for word in words]
+    assert "not measured" in expected and "nan" not in "".join(expected)
+    wait_until(lambda: page.locator("[data-reward]").evaluate_all("all => all.map(w => w.dataset.reward)"), expected)
+
+
+def test_long_work_shows_progress_lets_other_tabs_in_and_ends_with_a_changed_setting(open_page, app):
+    page = open_page(app.url)
+    page.get_by_text("More", exact=True).click()
+    choose(page, "long_documents", "windows")
+    enter(page, "summary-", "Newts are rare. " * 100)
+    enter(page, "document-", "The rare newts live in the pond. " * 360)
+    expect(page.get_by_text(re.compile(r"Pass ([2-9]|\d\d+) of 302\."))).to_be_visible()
+
+    other = open_page(app.url)
+    enter(other, "summary-", "Another tab")
+    expect(other.locator(".rewarded")).to_have_text("Another tab")
+    expect(page.get_by_text("of 302.")).to_be_visible()
+
+    choose(page, "estimator", "gradient")
+    expect(page.get_by_text("There are no masks")).to_be_visible()
+    passes = app.log.read_text().count("slow pass")
+    enter(other, "summary-", "Once more")
+    expect(other.locator(".rewarded")).to_have_text("Once more")
+    assert app.log.read_text().count("slow pass") == passes < 302
 
 
 def test_the_dataset_gives_examples_and_idf_unless_the_predictor_has_a_table(t5, tmp_path):
@@ -108,7 +200,11 @@ def test_the_dataset_gives_examples_and_idf_unless_the_predictor_has_a_table(t5,
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [(["--dataset", "absent.csv"], "is not a file or folder"), (["--set", "mask_tokn=pad"], "'mask_token'?")],
+    [
+        (["--dataset", "absent.csv"], "is not a file or folder"),
+        (["--set", "mask_tokn=pad"], "'mask_token'?"),
+        (["--checker", "./absent"], "absent"),
+    ],
 )
 def test_a_mistake_is_one_line_before_anything_is_served(flags, message, t5, capsys):
     assert main(["app", "explore", "--predictor", t5, *flags]) == 1

@@ -1,22 +1,85 @@
 """The monitor in Chromium, on a real run's logs replayed a piece at a time."""
 
 import json
+import os
+import re
 import shutil
+import time
 
 import pytest
+from browser import assert_legible
+from filelock import FileLock
 from playwright.sync_api import expect
 
+import selfsum
 from selfsum.cli.main import main
+from selfsum.pipeline._conclusion import conclusion
+from selfsum.pipeline.report import Report
 from selfsum.runs.folder import Run
 
 pytest_plugins = ["browser"]
 
 MARKUP = "<script>document.title = 'ran'</script> It costs $5 and $6, **x** :red[y] &amp; Dvořák 😀"
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from selfsum.cli.apps import apps; apps()"
 
 
-def test_the_monitor_follows_a_run_as_it_grows_and_is_rewound(trained, open_page, start_app, tmp_path):
-    run = Run(tmp_path / "**my** $run$")
+@pytest.fixture(scope="module")
+def app(start_app, folder):
+    "It starts before its run's folder exists, and cannot import PyTorch."
+    (folder / "torch.py").write_text("raise ImportError")
+    return start_app("monitor", folder / "**my** $run$")
+
+
+@pytest.fixture
+def run(folder):
+    yield (run := Run(folder / "**my** $run$"))
+    shutil.rmtree(run.folder)
+
+
+def test_the_monitor_waits_for_a_run_and_tells_its_state(trained, open_page, app, run):
+    page = open_page(app.url)
+    status = page.locator(".status")
+    expect(status).to_contain_text("Waiting. No run has begun")
+    assert not run.folder.exists()
+
+    with FileLock(run.folder / ".lock"):
+        shutil.copy(trained.folder / "config.json", run.folder)
+        run.append("metrics", trained.lines("metrics")[:2])
+        os.utime(run.folder / "metrics.jsonl", (0, time.time() - 3.5 * 3600))
+        expect(status).to_contain_text(re.compile(r"Running\. Update 1 of 4 · last logged at .* \(3 h ago\)"))
+    expect(status).to_contain_text("Stopped. Update 1 of 4")
+
+    shutil.copytree(trained.folder, run.folder, dirs_exist_ok=True)
+    expect(status).to_contain_text("Finished. Update 4 of 4")
+    for line in conclusion(Report(trained).comparison):
+        expect(page.locator(".conclusion")).to_contain_text(line)
+    assert_legible(page)
+
+
+def test_fines_the_share_of_true_sentences_and_damaged_lines(tiny, random_checker, open_page, app, run):
+    settings = dict(checker=random_checker, guards=True, target_words=1, updates=1, warm_start_documents=0)
+    selfsum.train("sample", out=run.folder, **tiny | settings | dict(test_documents=0, validation_documents=1))
+    fines = [fine for row in run.lines("samples") for fine in row["fines"]]
+    assert any("checker's support" in fine["reason"] for fine in fines)
+
+    fines = [{"start": 8, "end": 12, "reason": "repeated"}, {"start": 0, "end": 0, "reason": "too short"}]
+    tokens = [{"start": a, "end": b, "reward": 0.1} for a, b in [(0, 3), (4, 7), (8, 10), (10, 12), (13, 16), (16, 16)]]
+    row = {"update": 0, "document": "Text.", "summary": "Orm won Orms cup", "reward": 0.6}
+    (run.folder / "samples.jsonl").unlink()
+    run.append("samples", [row | {"tokens": tokens, "fines": fines}])
+    run.append("metrics", [{"update": 1, "supported": "not a number"}])
+    for path in run.folder.glob("*.jsonl"):
+        path.write_bytes(b'{"update": 1, "spl\n' + path.read_bytes())
+
+    page = open_page(app.url)
+    expect(page.get_by_text("are left out: 1, first line 1")).to_have_count(2)
+    expect(page.get_by_text("Share of true sentences")).to_be_visible()
+    expect(page.locator("[aria-label=supported] .mark-symbol path")).to_have_count(2)
+    expect(page.locator(".summary")).to_have_text("Orm won Orms cup")
+    expect(page.locator(".summary [data-reason=repeated]")).to_have_text("Orms")
+    expect(page.get_by_text("fined: repeated; too short")).to_be_visible()
+
+
+def test_the_monitor_follows_a_run_as_it_grows_and_is_rewound(trained, open_page, app, run):
     run.folder.mkdir()
     shutil.copy(trained.folder / "config.json", run.folder)
     logs = {name: trained.lines(name) for name in ("metrics", "samples")}
@@ -34,7 +97,7 @@ def test_the_monitor_follows_a_run_as_it_grows_and_is_rewound(trained, open_page
         rows = sorted((row for row in logs["samples"] if row["update"] in updates), key=lambda row: row["index"])
         assert page.locator(".summary").all_text_contents() == [row["summary"].replace("\n", "") for row in rows]
 
-    page = open_page(start_app("monitor", run.folder, code=WITHOUT_TORCH).url)
+    page = open_page(app.url)
     slider, charts = page.get_by_role("slider"), page.get_by_test_id("stVegaLiteChart")
     expect(page.get_by_text("Nothing has been logged yet")).to_be_visible()
     expect(page.locator(".heading")).to_contain_text("**my** $run$")
@@ -81,13 +144,14 @@ def test_the_monitor_follows_a_run_as_it_grows_and_is_rewound(trained, open_page
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({}, "There is no run in"),
+        ({"rl/metrics.jsonl": ""}, "Try "),
         ({"config.json": '{"model_type": "t5"}'}, "There is no run in"),
-        ({"metrics.jsonl": "not JSON\n"}, "Cannot read the run in"),
+        ({"config.json": "not JSON"}, "Cannot read the run in"),
     ],
 )
 def test_a_folder_without_a_readable_run_is_one_line(files, message, tmp_path, capsys):
     for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     assert main(["app", "monitor", str(tmp_path)]) == 1
     (line,) = capsys.readouterr().err.splitlines()

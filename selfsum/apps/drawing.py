@@ -16,8 +16,9 @@ _STYLE = """
 [data-testid="stMainBlockContainer"] { padding: 1.5rem 2.5rem 3rem; max-width: 96rem }
 .passage { white-space: pre-wrap; overflow-wrap: anywhere; line-height: 1.7 }
 .heading b { font-size: 1.75rem; margin-right: .75rem }
-.heading > span, .quiet { opacity: .65 }
+.heading > span, .quiet, [data-testid="stCaptionContainer"] { opacity: .85 }
 .problem { padding: .75rem 1rem; border-radius: .5rem; background: rgba(220, 50, 40, .12) }
+@media (max-width: 50rem) { [data-testid="stMainBlockContainer"] { padding-inline: .75rem } }
 """
 
 

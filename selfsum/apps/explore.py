@@ -8,97 +8,58 @@ __all__ = ['load', 'page']
 # %% ../../nbs/lib/apps/explore.ipynb #0289bbf7
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import Field, dataclass, fields, replace
-from functools import cache, lru_cache
-from threading import Lock
+from dataclasses import Field, fields, replace
+from functools import cache
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import streamlit as st
-from torch import Tensor
 
+from ._scoring import AFTERWARDS, Analysis, analyse, checked, load_checker, spans_of
 from .drawing import begin, heading, passage, problem
+from ..checking.checker import DEFAULT_CHECKER, CheckerSettings
+from ..checking.review import shown
 from ..data.corpus import head, load_corpus
 from ..data.files import Row
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
-from ..models.loading import DEFAULT_MODEL, memory_advice
+from ..models.loading import DEFAULT_MODEL
 from ..reward.colours import coloured
 from ..reward.idf import IDF
-from selfsum.reward.predictor import (
-    PredictorReward,
-    RewardSettings,
-    confusions,
-    loss_changes,
-    reduce_changes,
-    summary_scores,
-)
+from ..reward.predictor import PredictorReward, RewardSettings, confusions
 from ..reward.spans import Rewards, Span
+from ..settings import convert
 
 # %% ../../nbs/lib/apps/explore.ipynb #61951c6d
 _EXAMPLES, _IDF_DOCUMENTS = 50, 20_000
 _START = {"estimator": "exact", "idf_power": 1.0}
 
 
+def _checking(options: str) -> CheckerSettings | None:
+    settings = {name: value for name, value in json.loads(options).items() if name in CheckerSettings.names()}
+    return (
+        CheckerSettings.of(settings)
+        if convert("checker", settings.get("checker", DEFAULT_CHECKER), str | None)
+        else None
+    )
+
+
 @cache
 def load(options: str) -> tuple[PredictorReward, list[Row]]:
-    "The reward and the examples. `options` is JSON: `predictor`, `dataset`, how to read it, and reward settings."
+    "The reward and the examples. `options` is JSON: `predictor`, `dataset`, and settings of all kinds."
     settings = _START | json.loads(options)
     predictor, dataset = str(settings.pop("predictor", DEFAULT_MODEL)), str(settings.pop("dataset", "sample"))
     reading = SourceSettings.of({name: settings.pop(name) for name in SourceSettings.names() if name in settings})
-    start = RewardSettings.of(settings)
+    checkers = set(CheckerSettings.names()) - set(RewardSettings.names())
+    start = RewardSettings.of({name: value for name, value in settings.items() if name not in checkers})
+    if (checking := _checking(options)) and "checker" in settings:
+        if isinstance(loaded := load_checker(checking), SelfsumError):
+            raise loaded
     corpus = load_corpus(dataset, reading)
     if (idf := IDF.find(predictor)) is None:
         documents = [row["document"] for row in head(corpus.train, _IDF_DOCUMENTS)]
         say(f"The predictor has no IDF weights, so they are fitted on {len(documents):,} documents of {dataset}.")
         idf = IDF.fit(documents)
     return PredictorReward(predictor, idf, **start.part(RewardSettings)), head(corpus.validation, _EXAMPLES)
-
-# %% ../../nbs/lib/apps/explore.ipynb #11810f58
-_AFTERWARDS = {name: getattr(RewardSettings, name) for name in ("loss_reducer", "samples_reducer", "idf_power")}
-_ONE_AT_A_TIME = Lock()  # each visitor has a thread, and all share one tokenizer
-
-
-@lru_cache(maxsize=16)
-def _passes(
-    base: PredictorReward, settings: RewardSettings, document: str, summary: str
-) -> tuple[float, tuple[Tensor, Tensor] | None]:
-    "The summary's score and, for `exact`, the results of `loss_changes`."
-    reward = base.using(**settings.part(RewardSettings))
-    (score,) = summary_scores(reward.predictor, [document], [summary])
-    if settings.estimator != "exact":
-        return score, None
-    return score, loss_changes(reward.predictor, reward.masker, document, summary, settings)
-
-
-def _spans(places: Sequence[tuple[int, int]], values: Tensor) -> list[Span]:
-    return [Span(*place, value) for place, value in zip(places, values.tolist(), strict=True)]
-
-
-@dataclass(frozen=True)
-class _Analysis:
-    score: float
-    tokens: list[Span]  # the summary's, with their rewards
-    words: list[Span]
-    places: list[tuple[int, int]]  # of the document's tokens
-    weights: Tensor  # (document tokens)
-    masked: tuple[Tensor, Tensor] | None  # (masks, summary tokens) and (masks, document tokens)
-    cut: bool
-
-
-@lru_cache(maxsize=16)
-def _analyse(base: PredictorReward, settings: RewardSettings, document: str, summary: str) -> _Analysis:
-    with _ONE_AT_A_TIME, memory_advice("batch_tokens", "max_document_tokens"):
-        reward = base.using(**settings.part(RewardSettings))
-        predictor, weights = reward.predictor, reward.weights(document)
-        score, masked = _passes(base, replace(settings, **_AFTERWARDS), document, summary)
-        if masked:
-            tokens = _spans(predictor.source(summary).spans, reduce_changes(*masked, weights, settings))
-        else:
-            tokens = list(reward([document], [summary])[0].spans)
-        words = reward.by_word(summary, Rewards(tokens))
-        return _Analysis(
-            score, tokens, words, predictor.target(document).spans, weights, masked, predictor.cuts(document)
-        )
 
 # %% ../../nbs/lib/apps/explore.ipynb #56f0ff08
 _GROUPS = {
@@ -156,11 +117,12 @@ def _rewarded(summary: str, tokens: Sequence[Span], words: Sequence[Span]) -> st
     scale, parts = max((abs(token.value) for token in tokens), default=None), []
     for start, end, value in words:
         own = [Span(a - start, b - start, reward) for a, b, reward in tokens if a < end and start < b]
-        parts.append(f'<span data-reward="{value:+.3f}">{coloured(summary[start:end], own, scale)}</span>')
+        label = f"{value:+.3f}" if own else "not measured"
+        parts.append(f'<span data-reward="{label}">{coloured(summary[start:end], own, scale)}</span>')
     return passage(" ".join(parts), "rewarded")
 
 # %% ../../nbs/lib/apps/explore.ipynb #a5f9b55c
-def _masks(found: _Analysis, settings: RewardSettings, document: str, summary: str) -> None:
+def _masks(found: Analysis, settings: RewardSettings, document: str, summary: str) -> None:
     if not found.masked or not found.masked[1].numel():
         st.caption("There are no masks. Only the `exact` estimator uses them.")
         return
@@ -168,7 +130,7 @@ def _masks(found: _Analysis, settings: RewardSettings, document: str, summary: s
     confusion = confusions(changes, settings)
     number = int(confusion.argmax()) + 1
     if len(masks) > 1:
-        key = f"mask-{hash((document, summary, replace(settings, **_AFTERWARDS)))}"  # other masks make a new slider
+        key = f"mask-{hash((document, summary, replace(settings, **AFTERWARDS)))}"  # other masks make a new slider
         number = st.slider("Mask", 1, len(masks), number, key=key)
     hidden = [token._replace(value=1) for token, hides in zip(found.tokens, masks[number - 1], strict=True) if hides]
     st.html(passage(coloured(summary, hidden), "masked"))
@@ -177,64 +139,95 @@ def _masks(found: _Analysis, settings: RewardSettings, document: str, summary: s
         f"({settings.loss_reducer}). Red document tokens become harder to predict, and blue ones easier."
     )
     scale = float(changes.abs().max())
-    st.html(passage(coloured(document, _spans(found.places, changes[number - 1]), scale), "changes"))
+    st.html(passage(coloured(document, spans_of(found.places, changes[number - 1]), scale), "changes"))
 
 
-def _results(found: _Analysis, settings: RewardSettings, document: str, summary: str) -> None:
-    with st.container(border=True, gap="xsmall"):
-        st.html(_rewarded(summary, found.tokens, found.words))
-        st.caption(
-            f"Red tokens earn reward and blue ones lose it: **{Rewards(found.tokens).total:+.4f}** in all. "
-            f"The summary's score is **{found.score:.4f}** nats saved per document token."
+def _rewards(found: Analysis, summary: str) -> None:
+    st.html(_rewarded(summary, found.measured, found.words))
+    total = f"The words add up to **{Rewards(found.words).total:+.4f}**."
+    if found.masked:
+        total += (
+            " Each shows the mean of its tokens, while training pays every token, "
+            f"which makes **{Rewards(found.tokens).total:+.4f}**."
         )
+    st.caption(
+        f"Red tokens earn reward and blue ones lose it, before any fines. {total} The summary's score is "
+        f"**{found.score:.4f}**: the loss that it saves the predictor, in nats per document token."
+    )
     if found.cut:
-        st.warning(f"Only the document's first {len(found.places):,} tokens count. See `long_documents` under More.")
+        st.caption(f"Only the document's first {len(found.places):,} tokens count. See `long_documents` under More.")
+
+
+def _verdicts(settings: CheckerSettings, document: str, summary: str) -> None:
+    try:
+        with st.spinner("Running the checker"):
+            st.html(f"<div>{shown(checked(settings, document, summary))}</div>")
+    except SelfsumError as error:
+        problem(str(error))
+
+
+def _details(found: Analysis, settings: RewardSettings, document: str, summary: str) -> None:
     masks, weights = st.tabs(["Masks", "IDF weights"], key="view")
     with masks:
         _masks(found, settings, document, summary)
     with weights:
         st.caption("Each token's weight, less the mean of 1. Red tokens count for more, and blue ones for less.")
-        st.html(passage(coloured(document, _spans(found.places, found.weights - 1)), "weights"))
+        st.html(passage(coloured(document, spans_of(found.places, found.weights - 1)), "weights"))
 
 # %% ../../nbs/lib/apps/explore.ipynb #be700f2c
 _STYLE = """
 [class*="st-key-group-"] > div { flex: 1 1 45% !important }
 .rewarded { font-size: 1.15rem; line-height: 1.5 }
 .rewarded > span { display: inline-block; text-align: center; margin: 0 .1rem .4rem }
-.rewarded > span::after { content: attr(data-reward); display: block; font-size: .7rem; opacity: .65 }
+.rewarded > span::after { content: attr(data-reward); display: block; font-size: .75rem; opacity: .85 }
 .masked [title] { background: rgba(128, 128, 128, .3) !important; text-decoration: line-through; pointer-events: none }
+@media (max-width: 640px) { [data-testid="stColumn"]:has(.st-key-estimator) { order: 1 } }
 """
 
 
 def _texts(examples: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
     titles = [f"{n}. {' '.join(row['document'].split())[:110]}…" for n, row in enumerate(examples, 1)]
-    n = titles.index(st.selectbox("Example", titles, key="example"))
+    texts = [(row["document"], next(iter(row["references"]), "")) for row in examples]
+    titles, texts = ["Your own text", *titles], [("", ""), *texts]
+    n = titles.index(st.selectbox("Example", titles, 1, key="example"))
     left, right = st.columns([3, 2])
-    document = left.text_area("Document", examples[n]["document"], height=170, key=f"document-{n}")
-    summary = right.text_area("Summary", next(iter(examples[n]["references"]), ""), height=170, key=f"summary-{n}")
-    return document, summary
+    return (
+        left.text_area("Document", texts[n][0], height=170, key=f"document-{n}", persist_state="session"),
+        right.text_area("Summary", texts[n][1], height=170, key=f"summary-{n}", persist_state="session"),
+    )
 
 
-def _visit(base: PredictorReward, examples: Sequence[Row]) -> None:
+def _results(
+    base: PredictorReward, values: Mapping[str, Any], checking: CheckerSettings | None, document: str, summary: str
+) -> None:
+    boxes = st.columns(2 if checking else 1, border=True)
+    boxes[0].markdown("**What each word earns**")
+    if checking:
+        with boxes[1]:
+            st.markdown("**Whether each sentence is supported**")
+            _verdicts(checking, document, summary)
+    with boxes[0]:
+        try:
+            settings = RewardSettings.of(values)
+            with st.container(), st.spinner("Running the predictor"):
+                found = analyse(base, settings, document, summary)
+        except SelfsumError as error:
+            return problem(str(error))
+        _rewards(found, summary)
+    _details(found, settings, document, summary)
+
+
+def page(options: str) -> None:
+    "Draw the explorer. See `load` for the `options`."
+    begin("Reward explorer", _STYLE)
+    base, examples = load(options)
     heading("Reward explorer", base.predictor.name)
     side, main = st.columns([1, 2.4], gap="medium")
     with side:
         values = _settings(replace(base.settings, predictor_prompt=base.predictor.prompt))
     with main:
         document, summary = _texts(examples)
-        if not (document.strip() and summary.strip()):
-            st.info("Enter a document and a summary.")
-            return
-        try:
-            settings = RewardSettings.of(values)
-            with st.container(), st.spinner("Running the predictor"):
-                found = _analyse(base, settings, document, summary)
-        except SelfsumError as error:
-            return problem(str(error))
-        _results(found, settings, document, summary)
-
-
-def page(options: str) -> None:
-    "Draw the explorer. See `load` for the `options`."
-    begin("Reward explorer", _STYLE)
-    st.fragment(_visit)(*load(options))
+        if document.strip() and summary.strip():
+            _results(base, values, _checking(options), document, summary)
+        else:
+            st.caption("Enter a document and a summary.")

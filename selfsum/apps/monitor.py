@@ -6,28 +6,27 @@
 __all__ = ['check_run', 'page']
 
 # %% ../../nbs/lib/apps/monitor.ipynb #e5dfa642
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
-from statistics import fmean
-from typing import Any, Self
+from datetime import datetime
+from html import escape
+from itertools import groupby
+from typing import Any
 
 import streamlit as st
 
+from ._progress import Progress, read, state
 from .drawing import begin, heading, passage, problem
 from ..data.files import Row
 from ..display import as_html
-from ..errors import SelfsumError, first_line
+from ..errors import SelfsumError, say
 from ..reward.colours import coloured
 from ..reward.spans import Span
 from ..runs.folder import Run
 
 # %% ../../nbs/lib/apps/monitor.ipynb #1604b990
 _GLOSSARY = {
-    "reward": "A summary's total reward, after any guards.",
-    "supported": "The share of sentences that the checker passes.",
+    "reward": "A summary's total reward, after any guards and the checker's gate.",
+    "supported": "The share of sentences that the run's checker passes. Training aims at it, so it flatters.",
     "t_share": "The share of words that start with T.",
     "kl": "How far the policy is from the starting model, in nats a token.",
     "rouge1": "ROUGE-1 against the references.",
@@ -52,70 +51,26 @@ _GLOSSARY = {
     "seconds": "The time that an update took.",
     "documents": "How many documents were validated.",
 }
-
-# %% ../../nbs/lib/apps/monitor.ipynb #ba9e4d5a
-def _thinned(points: Sequence[tuple[int, float]], most: int = 400) -> list[tuple[int, float]]:
-    size = math.ceil(len(points) / most) or 1
-    groups = (points[start : start + size] for start in range(0, len(points), size))
-    return [(group[-1][0], fmean(value for _, value in group)) for group in groups]
-
-# %% ../../nbs/lib/apps/monitor.ipynb #747feac1
-def _curve(rows: Sequence[Row], name: str) -> list[Row]:
-    return [
-        {"update": update, "split": split, "value": value}
-        for split in ("train", "validation")
-        for update, value in _thinned([(r["update"], r[name]) for r in rows if r["split"] == split and name in r])
-    ]
-
-
-@dataclass(frozen=True)
-class _Progress:
-    "What a run has logged so far."
-
-    config: dict[str, Any]
-    update: int
-    curves: dict[str, list[Row]]
-    samples: dict[int, list[Row]]  # by update
-
-    @classmethod
-    def of(cls, run: Run) -> Self:
-        config = run.config if (run.folder / "config.json").exists() else {}
-        rows = run.lines("metrics")
-        logged = {name for row in rows for name in row} - {"update", "split"}
-        curves = {name: _curve(rows, name) for name in dict.fromkeys([*_GLOSSARY, *sorted(logged)]) if name in logged}
-        samples: dict[int, list[Row]] = {}
-        for row in run.lines("samples"):
-            samples.setdefault(row["update"], []).append(row)
-        return cls(config, rows[-1]["update"] if rows else 0, curves, samples)
-
-
-@lru_cache(maxsize=1)
-def _cached(folder: Path, stamps: tuple[tuple[int, int], ...]) -> _Progress:
-    return _Progress.of(Run(folder))
-
-
-def _read(run: Run) -> _Progress:
-    paths = [run.folder / name for name in ("config.json", "metrics.jsonl", "samples.jsonl")]
-    try:
-        return _cached(run.folder, tuple((p.stat().st_mtime_ns, p.stat().st_size) for p in paths if p.exists()))
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise SelfsumError(f"Cannot read the run in {run.folder}: {first_line(error)}") from error
-
-
-def check_run(run: Run) -> None:
-    "Refuse a folder that no run has begun in."
-    if not (run.folder / "metrics.jsonl").exists() and "format_version" not in _read(run).config:
-        raise SelfsumError(f"There is no run in {run.folder}. Give the run folder that training prints as it starts.")
-    _read(run)
+_TITLES = {
+    "reward": "Reward",
+    "supported": "Share of true sentences",
+    "kl": "Distance from the start",
+    "rouge1": "ROUGE-1",
+    "words": "Length",
+    "absent": "Words not in the document",
+    "density": "Copying",
+    "repeats": "Share that repeat themselves",
+}
 
 # %% ../../nbs/lib/apps/monitor.ipynb #13ef0962
-_COLUMNS, _FIRST_CURVES = 4, 8
+_FIRST_CURVES = 8
 
 
 def _chart(name: str, last: int, marked: int | None) -> dict[str, Any]:
-    "A Vega-Lite specification for the rows of `_curve`."
+    "A Vega-Lite specification for the rows of one curve."
     x = {"field": "update", "type": "quantitative", "title": None, "scale": {"domain": [0, last], "nice": False}}
-    y = {"field": "value", "type": "quantitative", "title": None, "scale": {"zero": False}}
+    scale = {"domain": [0, 1]} if name == "supported" else {"zero": False}
+    y = {"field": "value", "type": "quantitative", "title": None, "scale": scale}
     encoding = {
         "x": x | {"axis": {"tickMinStep": 1, "format": "d"}},
         "y": y | {"axis": {"tickCount": 4, "format": ".3~g"}},
@@ -136,20 +91,21 @@ def _chart(name: str, last: int, marked: int | None) -> dict[str, Any]:
     if marked is not None:
         rule = {"type": "rule", "color": "gray", "strokeDash": [3, 3]}
         layers.append({"transform": [{"sample": 1}], "mark": rule, "encoding": {"x": {"datum": marked}}})
-    return {"description": name, "layer": layers}
+    labels = {"labelColor": "#bbb" if st.context.theme.type == "dark" else "#555"}
+    return {"description": name, "layer": layers, "config": {"axis": labels}}
 
 
-def _curves(progress: _Progress, marked: int | None) -> None:
-    names = list(progress.curves)
+def _curves(progress: Progress, marked: int | None) -> None:
+    names = [name for name in dict.fromkeys([*_GLOSSARY, *sorted(progress.curves)]) if name in progress.curves]
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.caption("Against updates: :blue[training] as a thin line, :orange[validation] as dots.")
+        st.caption("Each curve runs over the updates. The thin blue line is training, and orange dots are validation.")
         if len(names) > _FIRST_CURVES and not st.toggle("All curves", key="all-curves"):
             names = names[:_FIRST_CURVES]
     last = max(progress.config.get("updates", 1), progress.update)
-    for start in range(0, len(names), _COLUMNS):
-        for column, name in zip(st.columns(_COLUMNS, gap="medium"), names[start:], strict=False):
-            with column.container(gap="xxsmall"):
-                st.text(name, help=_GLOSSARY.get(name))
+    with st.container(key="curves"):
+        for name in names:
+            with st.container(gap="xxsmall"):
+                st.text(f"{_TITLES[name]} ({name})" if name in _TITLES else name, help=_GLOSSARY.get(name))
                 st.vega_lite_chart(progress.curves[name], _chart(name, last, marked), height=140)
 
 # %% ../../nbs/lib/apps/monitor.ipynb #7a10d447
@@ -159,9 +115,19 @@ def _scale(samples: Mapping[int, Sequence[Row]]) -> float | None:
 
 
 def _summary(row: Row, scale: float | None) -> str:
-    spans = [Span(token["start"], token["end"], token["reward"]) for token in row["tokens"]]
-    shown = passage(coloured(row["summary"], spans, scale), "summary")
-    return f'{shown}<small class="quiet">reward {row["reward"]:+.4f}</small>'
+    text, fines, parts, done = row["summary"], row.get("fines", []), [], 0
+
+    def reasons(token: Row) -> str:
+        own = (fine["reason"] for fine in fines if fine["start"] < token["end"] and token["start"] < fine["end"])
+        return "; ".join(dict.fromkeys(own))
+
+    for why, tokens in groupby((token for token in row["tokens"] if token["start"] < token["end"]), reasons):
+        spans = [Span(token["start"] - done, token["end"] - done, token["reward"]) for token in tokens]
+        shown = coloured(text[done : (done := done + max(spans[-1].end, 0))], spans, scale)
+        parts.append(f'<u data-reason="{escape(why)}">{shown}</u>' if why else shown)
+    fined = "; ".join(dict.fromkeys(fine["reason"] for fine in fines))
+    note = f"reward {row['reward']:+.4f}" + (f" · fined: {as_html(fined)}" if fined else "")
+    return passage("".join(parts) + as_html(text[done:]), "summary") + f'<small class="quiet">{note}</small>'
 
 
 def _document(text: str) -> str:
@@ -194,37 +160,86 @@ def _samples(samples: Mapping[int, Sequence[Row]], update: int) -> None:
     if len(updates) > 1:
         key = f"update-{updates}"  # other options make a new widget, which starts at `update`
         st.select_slider("Update", updates, update, key=key, on_change=_pin, args=[key, updates[-1]])
-    st.caption("Red tokens earned reward and blue ones lost it. Hover for the number; click a document to read it.")
+    fines = (
+        "Underlined words were fined by a guard or by the checker; hover over one for the reason."
+        if "fines" in samples[update][0]
+        else "This run did not record which words its guards or checker fined."
+    )
+    st.caption(
+        f"Red tokens earned reward and blue ones lost it; hover for the number. {fines} The explorer shows rewards "
+        "before any fines, so its colours may differ. Click a document to read it."
+    )
     st.html(_table(samples, update))
 
-# %% ../../nbs/lib/apps/monitor.ipynb #17a3167c
+# %% ../../nbs/lib/apps/monitor.ipynb #ec400940
 _REFRESH_SECONDS = 3
 _STYLE = """
+[data-stale="true"] { opacity: 1 !important }
 .samples { width: 100%; table-layout: fixed; border-collapse: collapse }
 .samples :is(td, th) { padding: .5rem 1.5rem .5rem 0; text-align: left; vertical-align: top }
 .samples tr { border-bottom: 1px solid rgba(128, 128, 128, .25) }
-.samples details { font-size: .9rem; opacity: .8 }
+.samples details { font-size: .9rem }
 .samples summary { cursor: pointer; max-height: 3.4em; line-height: 1.7; overflow: hidden }
-.samples [open] summary { white-space: nowrap; text-overflow: ellipsis; opacity: .5 }
+.samples [open] summary { white-space: nowrap; text-overflow: ellipsis }
+.summary u { position: relative; text-decoration: underline dotted 2px; text-underline-offset: .25em }
+.summary u:hover::after { content: "Fined: " attr(data-reason); position: absolute; left: 0; bottom: 100%; z-index: 1;
+  width: max-content; max-width: 14rem; padding: 0 .4rem; border-radius: .3rem; background: #333; color: white }
+.st-key-curves { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(18rem, 100%), 1fr)); gap: 1rem }
+.conclusion { padding: .75rem 1rem; border-left: 4px solid #2a6f97; background: rgba(128, 128, 128, .08) }
+.conclusion ul { margin: .3rem 0 0 }
+@media (max-width: 50rem) {
+  .samples tr { display: grid; grid-auto-flow: row; grid-template-columns: 1fr 1fr }
+  .samples :is(td, th) { padding-right: .5rem }
+  .samples td:first-child { grid-column: 1 / -1 } .samples th:first-child { display: none }
+}
 """
+_ADVICE = {
+    "Waiting": "No run has begun in this folder yet. This page refreshes by itself.",
+    "Stopped": "No process is working on this run. The same training command resumes it.",
+}
+
+
+def _ago(then: datetime) -> str:
+    seconds = (datetime.now(then.tzinfo) - then).total_seconds()
+    size, unit = next((own for own in [(86400, "days"), (3600, "h"), (60, "min")] if seconds >= 2 * own[0]), (1, "s"))
+    return f"{then:%Y-%m-%d %H:%M:%S %Z} ({max(seconds, 0) // size:.0f} {unit} ago)"
+
+
+def _status(run: Run, progress: Progress) -> None:
+    config, now = progress.config, state(run, progress)
+    facts = [f"Update {progress.update:,}" + (f" of {config['updates']:,}" if "updates" in config else "")]
+    if progress.logged:
+        facts.append(f"last logged at {_ago(datetime.fromtimestamp(progress.logged).astimezone())}")
+    if run.kept not in (None, progress.update):
+        facts.append(f"the model is from update {run.kept:,}")
+    about = [f"{name} {config[name]}" for name in ("stage", "model", "dataset", "preset") if name in config]
+    lines = ["" if now == "Waiting" else " · ".join(facts), _ADVICE.get(now, ""), " · ".join(about)]
+    st.html(passage(f"<b>{now}.</b> " + "<br>".join(as_html(line) for line in lines if line), "status"))
+    if progress.conclusion:
+        verdict, *reasons = map(as_html, progress.conclusion)
+        listed = "".join(f"<li>{reason}</li>" for reason in [*reasons, "The run's report.html has the whole table."])
+        st.html(f'<div class="conclusion"><b>{verdict}</b><ul>{listed}</ul></div>')
+    elif now == "Finished" and config.get("stage") == "rl":
+        st.caption("There is no result on test documents.")
+    for message in progress.damage:
+        problem(message)
 
 
 def _visit(run: Run) -> None:
     heading("Monitor", str(run.folder))
     try:
-        progress = _read(run)
+        progress = read(run)
     except SelfsumError as error:
         return problem(str(error))
     config, samples = progress.config, progress.samples
-    about = [f"{name} {config[name]}" for name in ("stage", "model", "dataset", "preset") if name in config]
-    done = f"Update {progress.update:,}" + (f" of {config['updates']:,}" if "updates" in config else "")
-    kept = [f"the model is from update {run.kept:,}"] if run.kept not in (None, progress.update) else []
-    st.text("  ·  ".join([done, *kept, *about]))
+    with st.container():  # this and the next keep the slider's place on the page as their contents grow
+        _status(run, progress)
     if not progress.curves:
-        st.info("Nothing has been logged yet. This page refreshes by itself.")
+        if config:
+            st.caption("Nothing has been logged yet.")
         return
     update = _chosen(sorted(samples)) if samples else None
-    with st.container():  # keeps the slider's place on the page as curves are added
+    with st.container():
         _curves(progress, update)
     if update is not None:
         _samples(samples, update)
@@ -232,6 +247,18 @@ def _visit(run: Run) -> None:
         st.caption("Samples appear after the first validation.")
     else:
         st.caption("A supervised run has no samples.")
+
+
+def check_run(run: Run) -> None:
+    "Refuse a place where no run is or can begin. A folder that is missing or empty is waited for."
+    progress = read(run)
+    if "format_version" in progress.config or (run.folder / "metrics.jsonl").exists():
+        return
+    if run.folder.is_file() or any(path.suffix != ".partial" for path in run.folder.glob("[!.]*")):
+        inside = [str(path.parent) for path in sorted(run.folder.glob("*/metrics.jsonl"))]
+        remedy = f"Try {' or '.join(inside)}" if inside else "Give the run folder that training prints as it starts"
+        raise SelfsumError(f"There is no run in {run.folder}. {remedy}.")
+    say(f"No run has begun in {run.folder} yet. The page waits for it.")
 
 
 def page(folder: str) -> None:
