@@ -1,5 +1,7 @@
 """The report's conclusion. The comparisons here are invented."""
 
+import re
+
 import pytest
 
 import selfsum
@@ -46,6 +48,11 @@ def test_each_measure_is_put_in_its_place():
 )
 def test_the_verdict(comparison, verdict):
     assert verdict in conclusion(comparison)[0]
+
+
+def test_the_table_says_which_way_each_clear_change_went(trained, monkeypatch):
+    monkeypatch.setattr("selfsum.pipeline.report.read_comparison", lambda _: invented(true=0.9, repeats=0.3, words=30))
+    assert re.findall(r"</b> (\w*)", Report(trained).table()) == ["better", "worse", ""]
 
 
 def test_few_documents_bring_a_warning_and_one_brings_no_interval(tiny, random_checker):

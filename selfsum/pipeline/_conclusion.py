@@ -25,7 +25,7 @@ MEANINGS = {
     "true": Measure(
         "Share judged true",
         1,
-        "The truth judge finds that the document implies every sentence. It is kinder than a reader.",
+        "The share of summaries whose every sentence the truth judge finds supported. A reader would pass fewer.",
         2,
     ),
     "judge": Measure(
@@ -50,11 +50,16 @@ MEANINGS = {
     "density": Measure(
         "Extractive density",
         0,
-        "The mean length of the copied run that a word stands in. A copied sentence has about 20.",
+        "How much is copied: the length of the copied stretch that an average word belongs to. A summary that is "
+        "one copied sentence has about 20.",
         1,
     ),
-    "reward": Measure("Reward", 0, "What training aimed to raise, so that a rise proves little."),
-    "raw_reward": Measure("Reward before guards", 0, "The same, before the guards and the checker took their part."),
+    "reward": Measure(
+        "Reward", 0, "What training aimed to raise. A rise here does not by itself prove better summaries."
+    ),
+    "raw_reward": Measure(
+        "Reward before guards", 0, "The reward before any fines for repeated, copied or false words."
+    ),
 }
 
 # %% ../../nbs/lib/pipeline/conclusion.ipynb #d9fbd4fb
@@ -71,6 +76,13 @@ class Change(NamedTuple):
     @property
     def clear(self) -> bool:
         return self.interval is not None and not self.interval.low <= 0 <= self.interval.high
+
+    @property
+    def verdict(self) -> str:
+        "`better` or `worse`, if the change is clear and the measure has a good direction."
+        if not (self.clear and self.measure.better):
+            return ""
+        return "better" if (self.after - self.before) * self.measure.better > 0 else "worse"
 
     def __str__(self) -> str:
         label, digits = self.measure.label, self.measure.digits
@@ -120,8 +132,7 @@ def conclusion(comparison: Mapping[str, Any]) -> list[str]:
         ]
         return verdict + [f"It was tested on only {count} documents, which is too few to say more."] * (count < FEW)
     rated = [own for own in found.values() if own.measure.better]
-    better = [own for own in rated if own.clear and (own.after - own.before) * own.measure.better > 0]
-    worse = [own for own in rated if own.clear and own not in better]
+    better, worse = ([own for own in rated if own.verdict == way] for way in ("better", "worse"))
     lines = [
         {
             (True, False): "Training improved the summaries, and made nothing clearly worse.",

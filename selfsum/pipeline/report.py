@@ -42,8 +42,8 @@ class Report:
         last = "supported" if self.run.config.get("checker") else "repeats"
         return plot_curves(self.run, ["reward", "kl", "words", "absent", "density", last])
 
-    def _rows(self) -> list[tuple[list[str], bool]]:
-        "The header and each measure as cells of text, and whether its interval excludes zero."
+    def _rows(self) -> list[list[str]]:
+        "The header and each measure as cells of text."
         if not self.comparison:
             return []
         header = [
@@ -53,7 +53,7 @@ class Report:
             "Change, 95% interval",
             "Lead",
         ]
-        rows = [(header, False)]
+        rows = [header]
         for change in self._changes.values():
             digits, interval = change.measure.digits, "too few documents"
             if change.interval:
@@ -61,18 +61,20 @@ class Report:
             old, new, copied = (
                 "" if own is None else f"{own:.{digits}f}" for own in (change.before, change.after, change.lead)
             )
-            rows.append(([change.measure.label, old, new, interval, copied], change.clear))
+            rows.append([change.measure.label, old, new, interval, copied])
         return rows
 
     def __str__(self) -> str:
-        table = ["{:<40}{:>8}{:>8} {:>26}{:>8}".format(*cells) for cells, _ in self._rows()]
+        table = ["{:<40}{:>8}{:>8} {:>26}{:>8}".format(*cells) for cells in self._rows()]
         return "\n".join([*conclusion(self.comparison), *table]) if self.comparison else ""
 
     def table(self) -> Html:
         "Means on the test documents, and the change with its 95% paired bootstrap interval."
         if not self.comparison:
             return _NO_COMPARISON
-        header, *rows = [[*row[:3], f"<b>{row[3]}</b>" if clear else row[3], row[4]] for row, clear in self._rows()]
+        header, *rows = self._rows()
+        for row, change in zip(rows, self._changes.values(), strict=True):
+            row[3] = f"<b>{row[3]}</b> {change.verdict}" if change.clear else row[3]
         return html_table(header, rows)
 
     def examples(self, count: int = 5) -> Html:
@@ -105,6 +107,7 @@ class Report:
             "conclusion": self.conclusion(),
             "about": as_html(about),
             "curves": curves,
+            "last": _SUPPORTED if config.get("checker") else _REPEATS,
             "table": "",
             "examples": "",
         }
@@ -126,6 +129,8 @@ class Report:
 
 
 _BETTER = {1: "Higher is better.", -1: "Lower is better.", 0: ""}
+_SUPPORTED = "<i>supported</i> is the share of sentences that the run's own checker passes"
+_REPEATS = "<i>repeats</i> is the share of summaries that repeat themselves"
 _PAGE = """\
 <!doctype html>
 <html lang="en"><meta charset="utf-8"><title>selfsum: before and after</title>
@@ -135,27 +140,37 @@ body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem aut
 p, li, .examples {{ overflow-wrap: anywhere }} img {{ max-width: 100% }} dt {{ font-weight: 600 }}
 table {{ border-collapse: collapse; width: 100% }} .examples table {{ table-layout: fixed }}
 td, th {{ padding: .35rem .7rem; border-bottom: 1px solid #ddd; vertical-align: top }} .wide {{ overflow-x: auto }}
-@media (max-width: 40rem) {{ td, th {{ padding: .3rem .2rem; font-size: 12px }} }}
+dd {{ margin: 0 0 .4rem }} .conclusion {{ padding: .1rem 1rem; border-left: 4px solid #2a6f97; background: #f3f5f7 }}
+@media (max-width: 40rem) {{
+  td, th {{ padding: .3rem .2rem; font-size: 12px }} img {{ max-width: 44rem }}
+  .examples tr {{ display: grid; grid-template-columns: 1fr 1fr }} .examples th:first-child {{ display: none }}
+  .examples td:first-child {{ grid-column: 1 / -1; border: 0 }}
+}}
 </style>
 <h1>Before and after</h1>
-{conclusion}
+<div class="conclusion">{conclusion}</div>
 <p>{about}</p>
 {table}
 <h2>Training</h2>
-<img alt="Logged values against updates" src="data:image/png;base64,{curves}">
+<p>Each plot follows one value through the updates. The thin line is measured on the training batches, and the dots on
+documents that the model does not learn from. The <i>reward</i> should rise, and <i>kl</i>, the distance from the
+starting model, should level off. <i>words</i> is a summary's length, <i>absent</i> is the share of its words that the
+document lacks, <i>density</i> is how much it copies, and {last}.</p>
+<div class="wide"><img alt="Logged values against updates" src="data:image/png;base64,{curves}"></div>
 {examples}
 </html>
 """
 _TABLE = """\
 <h2>Measures</h2>
 <div class="wide">{table}</div>
-<p><i>Before</i> is the starting model with the same prompt and length. Bold changes have a paired bootstrap interval
-that excludes zero.{judges}</p>
+<p><i>Before</i> is the starting model with the same prompt and length. A change is bold if its 95% interval, from
+resampling the test documents, excludes zero.{judges}</p>
 <p><i>Lead</i> copies as many of the document's opening words as the trained model wrote. It is the document itself,
 so it invents nothing and predicts the document well, and it often wins those rows. It is not a summary: it shows how
-much of a gain could come from copying alone. Density tells copying from summarizing.</p>
+much of a gain could come from copying alone. A trained model that only copies would have a density near Lead's.</p>
 <dl>{meanings}</dl>"""
 _EXAMPLES = """\
 <h2>Examples</h2>
-<p>Red tokens earned reward and blue ones lost it. A red token is informative, and may still be false.</p>
+<p>Red tokens earned reward. Blue ones lost it, often through a fine for being repeated, copied or in a false sentence.
+A red token is informative, and may still be false. Click a document to read it.</p>
 <div class="examples">{examples}</div>"""

@@ -31,6 +31,7 @@ def plot_curves(
                     colour = f"C{number if several else int(split == 'validation')}"
                     panel.plot(*zip(*points, strict=True), color=colour, label=legend, **style)
             panel.set_xlabel("update")
+            panel.locator_params(axis="x", integer=True)
     entries = {label: line for panel in axes for line, label in zip(*panel.get_legend_handles_labels(), strict=True)}
     if entries:
         figure.legend(
