@@ -31,10 +31,11 @@ DEFAULT_CHECKER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 
 @dataclass(frozen=True, kw_only=True)
 class CheckerSettings(EntailerSettings):
-    checker: str = DEFAULT_CHECKER  # a Hub id or a model folder
-    premise_words: int = bounded(90, 1)  # the longest premise
-    context_words: int = bounded(180, 0)  # the longest context; with 0 the model reads the premise alone
-    threshold: float | None = bounded(None, 0, 1)  # the support at which a sentence passes; by default the fitted one
+    checker: str = DEFAULT_CHECKER  # the checker, as a Hub id or a model folder
+    premise_words: int = bounded(90, 1)  # the most words of the document in the checker's first reading
+    context_words: int = bounded(180, 0)  # the most words in its second, wider reading; 0 leaves that reading out
+    # the support at which a sentence passes; None takes the one fitted for the model, or else 0.5
+    threshold: float | None = bounded(None, 0, 1)
 
 # %% ../../nbs/12_checking.ipynb #d24aa0a1
 class Checker:
