@@ -37,6 +37,7 @@ export: $(READY)
 	.venv/bin/ruff format nbs
 	.venv/bin/nbdev-clean
 	.venv/bin/nbdev-export
+	.venv/bin/python scripts/list_settings.py
 
 # make refresh NB=nbs/06_rl.ipynb [ARGS="-p updates 10"]
 refresh: $(READY)

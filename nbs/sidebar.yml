@@ -22,6 +22,7 @@ website:
           - guides/tutorial.qmd
           - guides/data.qmd
           - guides/commands.qmd
+          - guides/settings.qmd
           - guides/checking.qmd
           - guides/summarizing.qmd
           - guides/serving.qmd

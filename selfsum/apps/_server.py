@@ -34,8 +34,8 @@ from ..settings import Settings, bounded, convert
 # %% ../../nbs/lib/apps/server.ipynb #5fb476ed
 @dataclass(frozen=True, kw_only=True)
 class ServerSettings(Settings):
-    max_waiting: int = bounded(256, 1)  # rows that each endpoint has accepted and not yet answered
-    max_body_bytes: int = bounded(2_000_000, 1)
+    max_waiting: int = bounded(256, 1)  # the most rows that an endpoint may have accepted and not yet answered
+    max_body_bytes: int = bounded(2_000_000, 1)  # the largest request, in bytes
 
 
 class Document(BaseModel):

@@ -33,10 +33,12 @@ from ..settings import bounded
 # %% ../../nbs/lib/checking/entailer.ipynb #4dcfc7e8
 @dataclass(frozen=True, kw_only=True)
 class EntailerSettings(DeviceSettings):
-    max_checker_tokens: int = bounded(512, 16)  # of a premise and a claim together
-    checker_batch_size: int = bounded(16, 1)
-    checker_prompt: str | None = None  # for a seq2seq model: a question that holds {premise} and {claim}
-    checker_answers: str | None = None  # its words for yes and no, with a comma; or a classifier's label for yes
+    # the most tokens that the checker reads at once, of evidence and sentence together
+    max_checker_tokens: int = bounded(512, 16)
+    checker_batch_size: int = bounded(16, 1)  # sentences in one pass of the checker; lower it to save memory
+    checker_prompt: str | None = None  # the question put to a seq2seq checker; it must hold `{premise}` and `{claim}`
+    # a seq2seq checker's words for yes and no, as in `1,0`; or a classifier's label for yes
+    checker_answers: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -32,9 +32,9 @@ SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", *
 class FileSettings(Settings):
     "How to read a user's file."
 
-    document_column: str | None = None  # needed only where the usual names do not settle it
-    summary_column: str | None = None
-    encoding: str = "utf-8-sig"  # UTF-8, with or without a byte-order mark
+    document_column: str | None = None  # the column of documents; None looks for the usual names
+    summary_column: str | None = None  # the column of summaries; None looks for the usual names
+    encoding: str = "utf-8-sig"  # the files' text encoding; the default is UTF-8, with or without a byte-order mark
     skip_rows: int = bounded(0, 0)  # rows above the header of a CSV, TSV or xlsx file
     folder_suffixes: str = " ".join(_DOCUMENTS)  # the kinds of file that are read from a folder
 

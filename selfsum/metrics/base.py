@@ -24,25 +24,30 @@ QA_BERT = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
 class MetricSettings(Settings):
     "Each metric's model and variant."
 
-    metric_batch_size: int = bounded(32, 1)  # texts in one forward pass
-    rouge_we_vectors: str | None = BERT  # a text file of word vectors, or a model whose input embeddings are used
-    bertscore_model: str = BERT
-    bertscore_layer: int = bounded(8, 1)
-    bertscore_idf: bool = True
-    bertscore_rescale: bool = True
-    moverscore_model: str = "distilbert/distilbert-base-uncased"
-    moverscore_version: int = bounded(2, 1, 2)
-    moverscore_stopwords: str | None = None  # a file of words, in place of `FUNCTION_WORDS`
-    summaqa_model: str = QA_BERT
-    summaqa_entities: str = "dslim/bert-base-NER"  # a tagging model, or a spaCy pipeline as "spacy:en_core_web_md"
-    summaqa_padding: bool = True  # to 384 tokens, as in the original: several times slower, and it lowers the score
-    blanc_model: str = BERT
+    metric_batch_size: int = bounded(32, 1)  # texts in one pass of a model; lower it to save memory
+    # ROUGE-WE's word vectors: a text file of them, or a model whose input embeddings serve
+    rouge_we_vectors: str | None = BERT
+    bertscore_model: str = BERT  # the model whose token vectors BERTScore compares
+    bertscore_layer: int = bounded(8, 1)  # the layer of that model from which the vectors are taken
+    bertscore_idf: bool = True  # let rare words count for more in BERTScore
+    bertscore_rescale: bool = True  # rescale BERTScore so that unrelated texts get about 0
+    moverscore_model: str = "distilbert/distilbert-base-uncased"  # the model whose token vectors MoverScore compares
+    moverscore_version: int = bounded(2, 1, 2)  # which of MoverScore's two published methods to use
+    # a file of words to ignore, as text or a JSON list; None takes English function words
+    moverscore_stopwords: str | None = None
+    summaqa_model: str = QA_BERT  # the model that answers SummaQA's questions
+    # finds the names to ask about: a tagging model, or "spacy:" and the name of a pipeline
+    summaqa_entities: str = "dslim/bert-base-NER"
+    # pad to 384 tokens as the original does; False is several times faster and scores higher
+    summaqa_padding: bool = True
+    blanc_model: str = BERT  # the model that fills in BLANC's hidden words
+    # `tune` trains a copy of that model on each summary; `help` only lets it read the summary
     blanc_variant: Literal["tune", "help"] = "tune"
-    blanc_seed: int = bounded(0, 0)
-    supert_model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    supert_stopwords: str | None = None
-    faithfulness_model: str | None = None  # any checker; by default that of `selfsum check`
-    stats_tokenizer: Literal["spacy", "whitespace"] = "spacy"
+    blanc_seed: int = bounded(0, 0)  # seeds the training under `tune`
+    supert_model: str = "sentence-transformers/all-MiniLM-L6-v2"  # the model whose token vectors SUPERT compares
+    supert_stopwords: str | None = None  # the words that SUPERT ignores, given as for `moverscore_stopwords`
+    faithfulness_model: str | None = None  # the checker behind `faithfulness`; None takes that of `selfsum check`
+    stats_tokenizer: Literal["spacy", "whitespace"] = "spacy"  # how `stats` splits a text into words
 
 
 DEFAULTS = MetricSettings()

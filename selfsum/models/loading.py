@@ -44,8 +44,9 @@ Precision = Literal["auto", "bf16", "float32"]
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceSettings(Settings):
-    precision: Precision = "auto"
-    device: str = "auto"  # or cpu, mps, cuda, cuda:1, ...
+    precision: Precision = "auto"  # the number format to compute in; `auto` is bf16 on a GPU that has it, else float32
+    # where models run: `auto` takes a GPU if there is one; or `cpu`, `mps`, `cuda`, `cuda:1` and so on
+    device: str = "auto"
 
     @property
     def bf16(self) -> bool:

@@ -32,11 +32,13 @@ from ..settings import bounded
 # %% ../../nbs/lib/models/predictor.ipynb #e1227307
 @dataclass(frozen=True, kw_only=True)
 class PredictorSettings(DeviceSettings):
-    predictor_prompt: str | None = None  # put before the summary; None takes the model's own
-    max_document_tokens: int = bounded(512, 1)
-    long_documents: Literal["cut", "windows"] = "cut"  # windows: predict every stretch of that length
-    batch_tokens: int | None = bounded(None, 1)  # tokens in one pass; None is 1,024 on a CPU and 16,384 on a GPU
-    shortlist: int | None = bounded(None, 2)  # gradient: take slopes on about this many tokens of the vocabulary
+    predictor_prompt: str | None = None  # the instruction that is put before the summary; None takes the model's own
+    max_document_tokens: int = bounded(512, 1)  # how many tokens of a document the predictor predicts at once
+    long_documents: Literal["cut", "windows"] = "cut"  # `cut` predicts only that many; `windows` goes on to the end
+    # tokens in one pass of the predictor; None is 1,024 on a CPU and 16,384 on a GPU
+    batch_tokens: int | None = bounded(None, 1)
+    # under `gradient`, save time by using only about this many tokens of the vocabulary; None uses all
+    shortlist: int | None = bounded(None, 2)
 
 
 class Pair(NamedTuple):

@@ -40,21 +40,24 @@ from ..text import split_units
 class Decoding(Settings):
     "How a summarizer reads a document and writes its summary. These settings are saved with the model."
 
-    prompt: str | None = None  # put before the document; None takes the model's own
-    max_document_tokens: int = bounded(512, 1)
-    max_new_tokens: int = bounded(128, 1)
-    min_new_tokens: int = bounded(0, 0)
-    num_beams: int = bounded(1, 1)
-    no_repeat_ngram_size: int = bounded(0, 0)
-    length_penalty: float = 1.0  # with beams only; lower favours short summaries
-    length_decay_start: int | None = bounded(None, 0)  # from this token on, the end's score is scaled ...
-    length_decay_factor: float = bounded(1.0, 0)  # ... by powers of this
-    words: int | None = bounded(None, 1)  # write about this many, in whole sentences; it sets the token limits too
+    prompt: str | None = None  # the instruction that is put before the document; None takes the model's own
+    max_document_tokens: int = bounded(512, 1)  # a document is cut after this many tokens
+    max_new_tokens: int = bounded(128, 1)  # the most tokens in a summary
+    min_new_tokens: int = bounded(0, 0)  # the fewest tokens in a summary
+    num_beams: int = bounded(1, 1)  # how many candidates beam search keeps; 1 always takes the likeliest token
+    no_repeat_ngram_size: int = bounded(0, 0)  # never write the same run of this many tokens twice; 0 allows it
+    length_penalty: float = 1.0  # under beam search, a lower value favours shorter summaries
+    length_decay_start: int | None = bounded(None, 0)  # from this token on, ending is made ever more or less likely
+    length_decay_factor: float = bounded(1.0, 0)  # the rate of that change for each token; above 1 favours ending
+    # write about this many words, in whole sentences; it sets the limits on tokens too
+    words: int | None = bounded(None, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SummarizerSettings(Decoding, DeviceSettings):
-    weights: Weights | None = None  # how they are held; None is bf16 if checkpoint and precision are, else float32
+    # how the summarizer's weights are held in memory; None is bf16 if the checkpoint and `precision` both are, else
+    # float32
+    weights: Weights | None = None
 
 # %% ../../nbs/lib/models/summarizer.ipynb #b271a125
 _RULES = (

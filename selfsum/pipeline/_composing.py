@@ -29,11 +29,12 @@ from ..text import Word, split_units, word_keys
 # %% ../../nbs/lib/pipeline/composing.ipynb #779920c6
 @dataclass(frozen=True, kw_only=True)
 class ComposerSettings(Settings):
-    long_documents: Literal["cut", "whole"] = "cut"
-    drafts: int = bounded(3, 0)  # sampled for a part in one round, beside the one that is decoded as usual
-    rounds: int = bounded(3, 1)  # of sampling, at most; each only where it is needed
+    long_documents: Literal["cut", "whole"] = "cut"  # `cut` reads only a document's start, and `whole` every part
+    drafts: int = bounded(3, 0)  # extra summaries sampled in one round, to choose sentences from
+    rounds: int = bounded(3, 1)  # the most rounds of sampling; a further round is made only where it is needed
+    # the temperature at which drafts are sampled; higher makes them more varied
     temperature: float = bounded(0.7, 0.01)
-    seed: int = bounded(0, 0, 2**32 - 1)
+    seed: int = bounded(0, 0, 2**32 - 1)  # seeds the sampling of drafts
 
 
 class Composed(str):

@@ -47,7 +47,7 @@ def _texts(rows: Sequence[Row], role: str, counts: Counter[str]) -> list[str]:
 @dataclass(frozen=True, kw_only=True)
 class _Asked(SummarizerSettings, ComposerSettings, CheckerSettings):
     verify: bool = False  # give only sentences that the checker passes
-    predictor: str = DEFAULT_MODEL  # chooses among drafted sentences, under `verify` and for `whole` documents
+    predictor: str = DEFAULT_MODEL  # the model that chooses the most informative of the drafted sentences
 
 
 _SURE = 0.8

@@ -31,9 +31,11 @@ from ..settings import Settings, bounded
 # %% ../../nbs/lib/pipeline/warm_start.ipynb #def30186
 @dataclass(frozen=True, kw_only=True)
 class WarmStartSettings(Settings):
-    warm_start_documents: int = bounded(0, 0)  # training documents to draft summaries of; 0 leaves the warm start out
-    warm_start_epochs: int = bounded(2, 1)
-    warm_start_learning_rate: float = bounded(3e-4, 0)
+    # before RL, draft summaries of this many documents and learn from those that the checker passes; 0 leaves this warm
+    # start out
+    warm_start_documents: int = bounded(0, 0)
+    warm_start_epochs: int = bounded(2, 1)  # how many times the warm start goes through its drafts
+    warm_start_learning_rate: float = bounded(3e-4, 0)  # the optimizer's step size in the warm start
     teacher: str | None = None  # the model that writes the drafts; None is the summarizer itself
 
 # %% ../../nbs/lib/pipeline/warm_start.ipynb #fcc7c4ac

@@ -36,28 +36,30 @@ from ..sft.trainer import SFTSettings
 # %% ../../nbs/lib/pipeline/configs.ipynb #06946799
 @dataclass(frozen=True, kw_only=True)
 class StageConfig(SourceSettings):
-    dataset: str
-    preset: Preset
-    model: str  # the model to start from
-    train_part: TrainPart = "all"
+    dataset: str  # `xsum`, `cnndm`, `sample`, a Hub id, a file or a folder
+    preset: Preset  # a named set of values for the other settings; it is chosen for you if you leave it out
+    model: str  # the model to start from, as a Hub id, a model folder or a run folder
+    train_part: TrainPart = "all"  # which of the training documents to use; the thesis gives each stage a half
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(StageConfig, SummarizerSettings, RewardChoice, RLSettings, GateSettings, WarmStartSettings):
     "The settings of `selfsum.train`."
 
-    finetune: dict[str, Any] = field(default_factory=dict)  # settings for supervised stages that must be trained first
-    validation_documents: int = bounded(64, 1)
-    validation_metrics: str | None = None  # to log beside ROUGE, as `selfsum evaluate` names them: "bertscore, supert"
-    test_documents: int = bounded(200, 0)  # for the before/after report; 0 leaves it out
-    judge: str | None = "distilbert/distilgpt2"  # scores summaries in the report, and takes no part in training
-    truth_judge: str | None = None  # says in the report which summaries are true, and takes no part in training
-    truth_documents: int = bounded(50, 1)  # the first so many of the test documents are judged for truth
-    # Each model's own limit and precision. None takes max_document_tokens or precision, which stand for all models.
-    summarizer_max_document_tokens: int | None = bounded(None, 1)
-    summarizer_precision: Precision | None = None
-    judge_max_document_tokens: int | None = bounded(None, 1)
-    judge_precision: Precision | None = None
+    # settings for any supervised stage that must be trained first
+    finetune: dict[str, Any] = field(default_factory=dict)
+    validation_documents: int = bounded(64, 1)  # how many documents each validation summarizes
+    # metrics of `selfsum evaluate` to log beside ROUGE, as in "bertscore, supert"
+    validation_metrics: str | None = None
+    test_documents: int = bounded(200, 0)  # how many documents the report compares; 0 leaves the comparison out
+    # a model, not used in training, that tells the report how informative summaries are
+    judge: str | None = "distilbert/distilgpt2"
+    truth_judge: str | None = None  # a model, not used in training, that tells the report which summaries are true
+    truth_documents: int = bounded(50, 1)  # how many of the test documents are judged for truth
+    summarizer_max_document_tokens: int | None = bounded(None, 1)  # `max_document_tokens` for the summarizer alone
+    summarizer_precision: Precision | None = None  # `precision` for the summarizer alone
+    judge_max_document_tokens: int | None = bounded(None, 1)  # `max_document_tokens` for the judge alone
+    judge_precision: Precision | None = None  # `precision` for the judge alone
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,7 +78,7 @@ class FinetuneConfig(StageConfig, SFTSettings):
     "The settings of `selfsum.finetune`."
 
     summaries_from: str | None = None  # a summarizer whose own summaries stand in for references
-    validation_documents: int | None = bounded(None, 1)  # None takes all
+    validation_documents: int | None = bounded(None, 1)  # how many documents a validation may use; None takes all
 
 # %% ../../nbs/lib/pipeline/configs.ipynb #999dce1f
 def models_of(config: TrainConfig) -> list[str]:

@@ -46,8 +46,9 @@ else:
 
 @dataclass(frozen=True, kw_only=True)
 class RewardChoice(_OfAllKinds):
-    reward: str = "predictor"  # a name, or a weighted sum of them
-    credit: Literal["given", "summed", "attention"] = "given"  # where in a summary its reward is paid
+    reward: str = "predictor"  # a reward's name, `FILE.py:FUNCTION`, or a weighted sum such as "rouge + 0.5*bertscore"
+    # where a summary's reward is paid: as the reward gives it, all at the end, or spread by the predictor's attention
+    credit: Literal["given", "summed", "attention"] = "given"
 
     def __post_init__(self) -> None:
         super().__post_init__()

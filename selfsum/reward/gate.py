@@ -23,10 +23,10 @@ from ..text import Word
 # %% ../../nbs/13_truth.ipynb #216946e2
 @dataclass(frozen=True, kw_only=True)
 class GateSettings(EntailerSettings):
-    checker: str | None = None  # the model that says how far a sentence holds; None leaves the gate out
-    checker_precision: Precision | None = None  # None takes precision
-    gate_fine: float = bounded(0.04, 0)  # charged to each token of a false sentence, in the reward's units
-    gate_premise_words: int = bounded(70, 1)  # of the document, that the checker reads for a sentence
+    checker: str | None = None  # the model that withholds reward from false sentences; None trains without it
+    checker_precision: Precision | None = None  # `precision` for the checker alone
+    gate_fine: float = bounded(0.04, 0)  # the reward that is taken from each token of a false sentence
+    gate_premise_words: int = bounded(70, 1)  # the most words of the document that the checker reads for a sentence
 
 
 def _gate(rewards: Rewards, said: list[Word], supports: list[float], fine: float) -> Rewards:

@@ -21,9 +21,11 @@ from ..text import fragments, split_words, word_keys
 # %% ../../nbs/lib/reward/guards.ipynb #aa9a8f4f
 @dataclass(frozen=True, kw_only=True)
 class GuardSettings(Settings):
-    guards: bool = False
-    guard_fine: float = bounded(0.02, 0)  # charged to each token at fault, in the reward's units
-    target_words: int | None = bounded(None, 1)  # None keeps the starting model's mean length on validation
+    guards: bool = False  # fine summaries that repeat themselves, copy, or stray from their length
+    guard_fine: float = bounded(0.02, 0)  # the reward that is taken from each token at fault
+    # the length in words that the guards keep to; None takes the starting model's mean on validation
+    target_words: int | None = bounded(None, 1)
+    # a run of copied words is fined beyond this length, or half of it if it is from the document's opening
     max_copied_words: int = bounded(6, 1)
 
 

@@ -26,8 +26,10 @@ MaskToken = Literal["random", "mask", "unk", "pad", "near"]
 class MaskTokenSettings(Settings):
     "What the reward shares with the predictor's training."
 
-    mask_token: MaskToken = "random"  # `<mask>`, `<unk>` and `<pad>` may be written with their brackets
-    burst_length: int = bounded(3, 1)  # tokens hidden together by the three kinds of bursts
+    # what takes a hidden token's place: a random token, one of the tokenizer's special tokens, or a `near` one of
+    # similar meaning
+    mask_token: MaskToken = "random"
+    burst_length: int = bounded(3, 1)  # tokens hidden together by the three strategies with bursts
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mask_token", str(self.mask_token).strip("<>"))
@@ -36,8 +38,8 @@ class MaskTokenSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class MaskSettings(MaskTokenSettings):
-    mask_strategy: MaskStrategy = "words"
-    word_burst_length: int = bounded(2, 1)  # words hidden together by `words`
+    mask_strategy: MaskStrategy = "words"  # which tokens of the summary are hidden together in one mask
+    word_burst_length: int = bounded(2, 1)  # words hidden together by the strategy `words`
     mask_prob: float = bounded(0.1, 0, 1)  # share of tokens hidden by `random` and `random_bursts`
     mask_count: int = bounded(8, 1)  # masks drawn by the three random strategies
 

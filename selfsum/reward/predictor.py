@@ -50,12 +50,16 @@ def summary_scores(predictor: Predictor, documents: Sequence[str], summaries: Se
 # %% ../../nbs/04_reward.ipynb #9e2da709
 @dataclass(frozen=True, kw_only=True)
 class RewardSettings(PredictorSettings, MaskSettings):
+    # `exact` runs the predictor once for each mask; `gradient` approximates all masks in one pass
     estimator: Literal["gradient", "exact"] = "gradient"
-    loss_reducer: Literal["average", "max"] = "average"  # exact: over the document's tokens
-    samples_reducer: Literal["min", "average", "max"] = "min"  # exact: over the masks that hide a token
-    idf_power: float = bounded(0.0, 0)  # ω; 0 weighs all document tokens alike
-    attention_bias: float = -1.5  # gradient: b, how far the summary is hidden where the slope is taken
-    seed: int = bounded(0, 0, 2**32 - 1)
+    # under `exact`, how a mask's effects on the document's tokens are pooled into one number
+    loss_reducer: Literal["average", "max"] = "average"
+    # under `exact`, how a token's reward is pooled over the masks that hide it
+    samples_reducer: Literal["min", "average", "max"] = "min"
+    idf_power: float = bounded(0.0, 0)  # ω: a document token weighs its rarity (IDF) to this power; 0 weighs all alike
+    # under `gradient`, how far the summary is hidden where the slope is taken; lower hides more
+    attention_bias: float = -1.5
+    seed: int = bounded(0, 0, 2**32 - 1)  # seeds the random masks and mask tokens
 
 
 def loss_changes(
@@ -204,9 +208,9 @@ class PredictorReward:
 # %% ../../nbs/04_reward.ipynb #3a6007b7
 @dataclass(frozen=True, kw_only=True)
 class _TrainingSettings(RewardSettings):
-    predictor: str
-    predictor_max_document_tokens: int | None = bounded(None, 1)  # None takes max_document_tokens
-    predictor_precision: Precision | None = None  # None takes precision
+    predictor: str  # the model that predicts the document from the summary
+    predictor_max_document_tokens: int | None = bounded(None, 1)  # `max_document_tokens` for the predictor alone
+    predictor_precision: Precision | None = None  # `precision` for the predictor alone
 
 
 _KINDS = [

@@ -69,8 +69,8 @@ class BertScoreReward:
 # %% ../../nbs/lib/reward/reference.ipynb #1a783182
 @dataclass(frozen=True, kw_only=True)
 class _BertScoreSettings(Settings):
-    bertscore_model: str = BERT
-    bertscore_layer: int = bounded(MetricSettings.bertscore_layer, 1)
+    bertscore_model: str = BERT  # the model behind the reward `bertscore`
+    bertscore_layer: int = bounded(MetricSettings.bertscore_layer, 1)  # the layer whose token vectors it compares
 
 
 def _bertscore(name: str) -> Kind:

@@ -48,9 +48,11 @@ def smoothed(evidence: Sequence[float], decay: float = 0.7) -> list[float]:
 # %% ../../nbs/11_metric.ipynb #de4f760d
 @dataclass(frozen=True, kw_only=True)
 class SupportSettings(DeviceSettings):
-    support_model: str = DEFAULT_MODEL  # any summarizer
-    max_document_tokens: int = bounded(512, 1)  # that it reads; the other evidence comes from the whole document
-    entailment_model: str | None = "cross-encoder/nli-deberta-v3-xsmall"  # None does without that evidence
+    support_model: str = DEFAULT_MODEL  # a summarizer that says how likely each word is, given the document
+    # the tokens of a document that it reads; the other evidence comes from the whole document
+    max_document_tokens: int = bounded(512, 1)
+    # a small checker that adds its verdict on each sentence; None does without it
+    entailment_model: str | None = "cross-encoder/nli-deberta-v3-xsmall"
 
 
 class Supported(NamedTuple):
@@ -115,8 +117,8 @@ class Support:
 # %% ../../nbs/11_metric.ipynb #389d9b57
 @dataclass(frozen=True, kw_only=True)
 class _TrainingSettings(SupportSettings):
-    support_max_document_tokens: int | None = bounded(None, 1)  # None takes max_document_tokens
-    support_precision: Precision | None = None  # None takes precision
+    support_max_document_tokens: int | None = bounded(None, 1)  # `max_document_tokens` for the support model alone
+    support_precision: Precision | None = None  # `precision` for the models of `support` alone
 
 
 _KINDS = [

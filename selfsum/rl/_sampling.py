@@ -21,12 +21,14 @@ from ..settings import Settings, bounded
 # %% ../../nbs/lib/rl/sampling.ipynb #f9969c6d
 @dataclass(frozen=True, kw_only=True)
 class SamplerSettings(Settings):
-    eos_ban: int = bounded(16, 0)  # steps during which a sampled summary may not end
+    eos_ban: int = bounded(16, 0)  # a sampled summary may not end before this many tokens
+    # draw tokens at random, or by contrastive search, which avoids repeating itself
     sampler: Literal["sample", "contrastive"] = "sample"
-    temperature: float = bounded(1.0, 0.01)  # divides the logits, in sampling and in training alike
+    # divides the logits, in sampling and in training alike; lower gives safer samples
+    temperature: float = bounded(1.0, 0.01)
     top_k: int | None = bounded(None, 0)  # sample among this many likeliest tokens; None or 0 among all
-    contrastive_alpha: float = bounded(0.6, 0, 1)
-    contrastive_k: int = bounded(6, 1)
+    contrastive_alpha: float = bounded(0.6, 0, 1)  # in contrastive search, the weight of the penalty on repetition
+    contrastive_k: int = bounded(6, 1)  # in contrastive search, how many of the likeliest tokens are tried
 
 # %% ../../nbs/lib/rl/sampling.ipynb #d3357d02
 _BARRED = -1e9  # a logit of zero probability; finite, so that 0 × log 0 in the KL is 0

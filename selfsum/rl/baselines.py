@@ -70,8 +70,10 @@ def gae(rewards: Sequence[float], values: Sequence[float], gamma: float, lam: fl
 # %% ../../nbs/10_algorithms.ipynb #fd362fe2
 @dataclass(frozen=True, kw_only=True)
 class CriticSettings(ReinforceSettings):
-    gae_lambda: float = bounded(0.95, 0, 1)  # this and the next two are for PPO
-    ppo_epochs: int = bounded(2, 1)  # steps of the optimizer on each batch
+    # under `ppo`, how far to trust observed rewards (1) over the learned estimate of them (0)
+    gae_lambda: float = bounded(0.95, 0, 1)
+    ppo_epochs: int = bounded(2, 1)  # under `ppo`, steps of the optimizer on each batch
+    # under `ppo`, the share by which a token's probability may usefully change on one batch
     ppo_clip: float = bounded(0.2, 0)
 
 

@@ -50,18 +50,21 @@ from ..settings import bounded
 # %% ../../nbs/06_rl.ipynb #2ac650ca
 @dataclass(frozen=True, kw_only=True)
 class RLSettings(PolicySettings, CriticSettings, SelfCriticalSettings, GuardSettings):
+    # how rewards are turned into a loss; chapters 3, 9 and 10 explain the choices
     algorithm: Literal["reinforce", "self-critical", "leave-one-out", "value-baseline", "ppo"] = "reinforce"
-    updates: int = bounded(800, 1)
+    updates: int = bounded(800, 1)  # how many times to sample a batch and learn from it
     batch_size: int = bounded(16, 1)  # documents in an update, over all processes
     micro_batch_size: int = bounded(16, 1)  # documents in memory at once; gradients accumulate over the rest
-    learning_rate: float = bounded(1e-5, 0)
-    beta: float = bounded(0.014, 0)  # the weight of the KL; its starting value if there is a target
-    kl_target: float | None = bounded(None, 1e-6)  # nats per token
-    share_spans: bool = True  # False pays each token the whole value of its span, whatever the reward says
-    validate_every: int = bounded(50, 1)
-    checkpoint_every: int = bounded(50, 1)
+    learning_rate: float = bounded(1e-5, 0)  # the optimizer's step size
+    beta: float = bounded(0.014, 0)  # the weight of the penalty on the KL, the distance from the starting model
+    # the KL, in nats a token, that `beta` is adjusted to hold; None keeps `beta` fixed
+    kl_target: float | None = bounded(None, 1e-6)
+    # False pays each token the whole reward of its stretch of text, even where the reward asks to share it
+    share_spans: bool = True
+    validate_every: int = bounded(50, 1)  # updates between two validations
+    checkpoint_every: int = bounded(50, 1)  # updates between two saves, from which a run can resume
     keep_best: bool = False  # end with the weights of the best validation reward rather than the last
-    seed: int = bounded(0, 0, 2**32 - 1)
+    seed: int = bounded(0, 0, 2**32 - 1)  # seeds the order of the documents and the sampling
 
     def __post_init__(self) -> None:
         super().__post_init__()

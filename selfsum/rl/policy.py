@@ -27,10 +27,13 @@ from ..settings import bounded
 @dataclass(frozen=True, kw_only=True)
 class PolicySettings(SamplerSettings):
     samples: int = bounded(1, 1)  # summaries sampled for each document
-    freeze_encoder: bool = False  # if the model has one
-    lora_rank: int | None = bounded(None, 0)  # 0 trains the weights themselves; None is 8 if decoder-only, else 0
-    gradient_checkpointing: bool = False  # keep one layer's activations at a time, for one more forward pass
-    train_eos: bool = False  # whether choosing to end is an action like the others
+    freeze_encoder: bool = False  # train only the decoder, if the model has an encoder
+    # train small LoRA adapters of this rank, or with 0 the weights themselves; None is 8 for a decoder-only model, else
+    # 0
+    lora_rank: int | None = bounded(None, 0)
+    # save memory by computing activations again, at the cost of one more forward pass
+    gradient_checkpointing: bool = False
+    train_eos: bool = False  # train the choice to end a summary like any other token
 
 
 class Episode(NamedTuple):

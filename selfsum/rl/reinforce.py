@@ -42,11 +42,15 @@ KLStrategy = Literal["full_kl_loss", "full_kl", "diff", "abs_diff", "rmse"]
 
 @dataclass(frozen=True, kw_only=True)
 class ReinforceSettings(Settings):
+    # the discount: a token is credited with a later token's reward times this to the power of their distance
     gamma: float = bounded(0.9, 0, 1)
+    # value the end of a summary at the batch's mean reward, so that its last tokens are not at a disadvantage
     end_term: bool = True
-    normalize_returns: bool = False
+    normalize_returns: bool = False  # shift and scale each batch's returns to mean 0 and deviation 1
+    # how the distance from the starting model is measured; `full_kl_loss` adds it to the loss, and the others take it
+    # from the reward
     kl_strategy: KLStrategy = "full_kl_loss"
-    max_grad_norm: float | None = bounded(None, 0)
+    max_grad_norm: float | None = bounded(None, 0)  # a larger gradient is scaled down to this norm; None sets no limit
 
 
 def standardized(values: Tensor, batch: Tensor) -> Tensor:

@@ -23,7 +23,8 @@ def advantages(sampled: Tensor, greedy: Tensor) -> Tensor:
 # %% ../../nbs/09_bertscore_rl.ipynb #6e87dbee
 @dataclass(frozen=True, kw_only=True)
 class SelfCriticalSettings(ReinforceSettings):
-    rl_weight: float = bounded(1.0, 0, 1)  # self-critical: the rest goes to the likelihood of the first reference
+    # under `self-critical`, the RL loss's share of the whole; the rest is supervised loss on the first reference
+    rl_weight: float = bounded(1.0, 0, 1)
 
 
 def with_likelihood(reinforced: Loss, policy: Policy, rl_weight: float) -> Loss:

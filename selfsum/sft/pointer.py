@@ -22,11 +22,11 @@ from ..settings import Settings, bounded
 # %% ../../nbs/lib/sft/pointer.ipynb #d7089876
 @dataclass(frozen=True, kw_only=True)
 class PointerSettings(Settings):
-    vocabulary_size: int = bounded(50_000, 5)  # this and the next two shape a new network only
-    embedding_size: int = bounded(128, 1)
-    hidden_size: int = bounded(512, 1)
-    coverage: bool = True  # it may differ from that of the checkpoint trained from
-    coverage_weight: float = bounded(1.0, 0)  # of the coverage loss
+    vocabulary_size: int = bounded(50_000, 5)  # how many words a new network knows; it can copy others
+    embedding_size: int = bounded(128, 1)  # the size of a new network's word vectors
+    hidden_size: int = bounded(512, 1)  # the size of a new network's recurrent state
+    coverage: bool = True  # discourage attending to the same words again; it may differ from the starting model's
+    coverage_weight: float = bounded(1.0, 0)  # the weight of that penalty in the loss
 
 
 def pointer_to_train(name: str, rows: Sequence[Row], settings: PointerSettings, dropout: float) -> tuple[Any, Any]:

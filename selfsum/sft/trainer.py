@@ -54,28 +54,34 @@ from .pointer import PointerSettings, further_loss, own_network
 # %% ../../nbs/02_sft.ipynb #40fbc295
 @dataclass(frozen=True, kw_only=True)
 class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings):
-    role: Role
-    updates: int = bounded(15_000, 1)
+    role: Role  # a summarizer learns to write the summary from the document, and a predictor the reverse
+    updates: int = bounded(15_000, 1)  # steps of the optimizer
     batch_size: int = bounded(64, 1)  # pairs in an update, over all processes
-    micro_batch_size: int = bounded(4, 1)  # pairs in memory at once, at most
-    optimizer: Literal["adam8bit", "adamw", "adafactor", "adagrad"] = "adam8bit"
-    initial_accumulator: float = bounded(0.1, 0)  # of Adagrad
-    learning_rate: float = bounded(1e-4, 0)
-    warmup_updates: int = bounded(500, 0)
-    schedule: Literal["linear", "constant"] = "linear"  # of the learning rate after the warm-up; linear ends at zero
-    weight_decay: float = bounded(0.01, 0)  # not on biases and layer norms
-    label_smoothing: float = bounded(0.1, 0, 1)
-    dropout: float = bounded(0.1, 0, 1)
-    max_grad_norm: float | None = bounded(1.0, 0)
-    position_init: PositionInit = "copy"  # used if max_document_tokens exceeds the model's positions
-    compile: bool = True  # on a CUDA GPU only
-    lora_rank: int | None = bounded(None, 0)  # 0 trains the weights themselves; None is 8 if decoder-only, else 0
+    micro_batch_size: int = bounded(4, 1)  # the most pairs in memory at once
+    optimizer: Literal["adam8bit", "adamw", "adafactor", "adagrad"] = "adam8bit"  # `adam8bit` is Adam in less memory
+    initial_accumulator: float = bounded(0.1, 0)  # the value at which Adagrad's sum of squared gradients starts
+    learning_rate: float = bounded(1e-4, 0)  # the optimizer's largest step size
+    warmup_updates: int = bounded(500, 0)  # updates over which the learning rate rises from zero
+    schedule: Literal["linear", "constant"] = "linear"  # after the warm-up, the learning rate falls to zero or stays
+    weight_decay: float = bounded(0.01, 0)  # how strongly weights are pulled to zero, apart from biases and layer norms
+    label_smoothing: float = bounded(0.1, 0, 1)  # the share of each target's probability that is spread over all tokens
+    dropout: float = bounded(0.1, 0, 1)  # the share of activations that are dropped at random in training
+    max_grad_norm: float | None = bounded(1.0, 0)  # a larger gradient is scaled down to this norm; None sets no limit
+    # how new position vectors are filled if `max_document_tokens` exceeds what the model has
+    position_init: PositionInit = "copy"
+    compile: bool = True  # use `torch.compile`, on a CUDA GPU only
+    # train small LoRA adapters of this rank, or with 0 the weights themselves; None is 8 for a decoder-only model, else
+    # 0
+    lora_rank: int | None = bounded(None, 0)
+    # save memory by computing activations again, at the cost of one more forward pass
     gradient_checkpointing: bool = False
-    validate_every: int = bounded(1000, 1)
-    validation_share: float = bounded(1.0, 0, 1)  # of the validation documents, until the last update uses all
-    keep_best: bool = False  # end with the weights of the lowest loss, always on all validation documents
-    checkpoint_every: int = bounded(1000, 1)
-    seed: int = bounded(0, 0, 2**32 - 1)
+    validate_every: int = bounded(1000, 1)  # updates between two validations
+    # the share of the validation documents that is used before the last update, which uses all
+    validation_share: float = bounded(1.0, 0, 1)
+    # end with the weights of the lowest validation loss; every validation then uses all documents
+    keep_best: bool = False
+    checkpoint_every: int = bounded(1000, 1)  # updates between two saves, from which a run can resume
+    seed: int = bounded(0, 0, 2**32 - 1)  # seeds the order of the pairs, the dropout and the masks
 
 # %% ../../nbs/02_sft.ipynb #78c26109
 IGNORED = -100

@@ -1,0 +1,167 @@
+"""Writes the page of all settings from their declarations. A setting's meaning is the comment beside or above it."""
+
+import ast
+import inspect
+import json
+import math
+import re
+from dataclasses import MISSING, Field, fields
+from itertools import takewhile
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from selfsum.apps._server import ServerSettings
+from selfsum.checking.checker import CheckerSettings
+from selfsum.data.files import FileSettings
+from selfsum.human.building import StudySettings
+from selfsum.metrics.evaluation import EvaluateSettings
+from selfsum.pipeline._jobs import _Asked
+from selfsum.pipeline.configs import FinetuneConfig, TrainConfig
+from selfsum.pipeline.presets import finetune_preset, rl_preset
+from selfsum.reward.predictor import RewardSettings
+from selfsum.reward.support import SupportSettings
+from selfsum.settings import _KINDS, Settings
+
+PAGE = Path(__file__).parents[1] / "nbs" / "guides" / "settings.qmd"
+COMMANDS: dict[str, list[type[Settings]]] = {
+    "train": [TrainConfig],
+    "finetune": [FinetuneConfig],
+    "summarize": [_Asked, FileSettings],
+    "check": [CheckerSettings, FileSettings],
+    "score": [RewardSettings, SupportSettings, FileSettings],
+    "evaluate": [EvaluateSettings],
+    "serve": [_Asked, ServerSettings],
+    "app rate": [StudySettings],
+}
+# Each section's title, the modules whose settings it lists, and its introduction.
+SECTIONS = {
+    "Reading files": ("data.files data.sources", "[Your own data](data.qmd) describes the formats."),
+    "Hardware": ("models.loading", "[Hardware](hardware.qmd) says what to choose."),
+    "Writing summaries": (
+        "models.summarizer",
+        "What you leave out is taken from the model, if selfsum trained it. To ask for a length, set `words` alone: "
+        "50 words make about two or three sentences.",
+    ),
+    "Verified and long summaries": (
+        "pipeline._jobs pipeline._composing",
+        "With `verify`, or for `whole` documents, a summary is [put together](summarizing.qmd) from the sentences of "
+        "several drafts. `verify` also takes the checker's settings, and raises its default `threshold` to 0.8.",
+    ),
+    "The checker": (
+        "checking.checker checking.entailer",
+        "The [checker](checking.qmd) says whether a document supports each sentence of its summary.",
+    ),
+    "A run and its report": ("pipeline.configs", "[The run folder](runs.qmd) describes what a run writes."),
+    "Reinforcement learning": (
+        "rl.loop rl.reinforce rl.policy rl._sampling rl.self_critical rl.baselines",
+        "Each *update* samples summaries of a batch of documents, scores them with the reward, and makes the "
+        "better ones likelier ([chapter 6](../06_rl.ipynb)). A token's *return* is its own reward and the "
+        "discounted rewards of the tokens after it ([chapter 3](../03_reinforce.ipynb)).",
+    ),
+    "The predictor and its reward": (
+        "reward.predictor models.predictor reward.masks",
+        "The *predictor* reads a summary and predicts its document. A *mask* hides some tokens of the summary, and "
+        "they earn as much as the prediction then suffers ([chapter 4](../04_reward.ipynb)).",
+    ),
+    "Training for true summaries": (
+        "reward.gate reward.guards pipeline._warm_start",
+        "The *gate* pays only for sentences that a checker passes, the *guards* fine tricks that would raise the "
+        "reward, and the *warm start* is a short supervised stage before RL ([chapter 13](../13_truth.ipynb)).",
+    ),
+    "Other rewards": (
+        "pipeline.rewards reward.reference reward.support",
+        "[Commands](commands.qmd) lists the rewards. `support` says how far each word follows from the document "
+        "([chapter 11](../11_metric.ipynb)).",
+    ),
+    "Supervised training": (
+        "sft.trainer",
+        "It learns from *pairs* of a document and its reference summary ([chapter 2](../02_sft.ipynb)).",
+    ),
+    "The pointer-generator": (
+        "sft.pointer",
+        "This small network writes words or copies them from the document ([chapter 9](../09_bertscore_rl.ipynb)).",
+    ),
+    "Metrics": ("metrics.base", "[Automatic metrics](metrics.qmd) says what each one measures."),
+    "Serving": ("apps._server", "[Serving](serving.qmd) describes the endpoints."),
+    "Rating": ("human.building", "These are keywords of `open_study`. [Rating](rating.qmd) gives their flags."),
+}
+OPENING = """\
+---
+title: All settings
+description: The type, default and meaning of every setting
+---
+
+<!-- Written by scripts/list_settings.py. Edit the comments on the settings' declarations, and run `make export`. -->
+
+A setting has one name everywhere: after `--set`, as a keyword in Python, in a `--config` file and in a chapter's
+`overrides` ([examples](commands.qmd#settings)). `selfsum COMMAND --help` lists a command's flags, which include the
+commonest settings and the names of its input, model and output.
+
+`train` and `finetune` start from a *preset*, whose values replace the defaults. Where the preset `quick` does so for a
+file of your own, its value stands below the default. A run's `config.json` has the values that it used.
+"""
+
+
+def declared(kind: type[Settings]) -> list[Field[Any]]:
+    "The settings that `kind` declares itself."
+    return [setting for setting in fields(kind) if setting.name in inspect.get_annotations(kind)]
+
+
+def meaning(kind: type[Settings], name: str) -> str:
+    lines = inspect.getsource(kind).splitlines()
+    body = ast.parse("\n".join(lines)).body[0].body
+    node = next(own for own in body if isinstance(own, ast.AnnAssign) and own.target.id == name)
+    above = takewhile(lambda line: line.lstrip().startswith("#"), reversed(lines[: node.lineno - 1]))
+    comments = [*reversed(list(above)), lines[node.end_lineno - 1].encode()[node.end_col_offset :].decode()]
+    if not (text := " ".join(comment.strip(" #") for comment in comments).strip()):
+        raise SystemExit(f"The setting {name} in {kind.__module__} needs a comment that says what it means.")
+    text = re.sub(r"\b(None|True|False)\b", lambda word: f"`{word[0].lower()}`", text)
+    return f"{text[0].upper() if text[0].isascii() else text[0]}{text[1:].rstrip('.')}."
+
+
+def described(kind: Any, bounds: tuple[float, float] | None) -> str:
+    "The type `kind` in words."
+    if get_origin(kind) in (Union, UnionType):
+        return f"{described(next(own for own in get_args(kind) if own is not NoneType), bounds)}, or `none`"
+    if get_origin(kind) is Literal:
+        return ", ".join(map(shown, get_args(kind)))
+    limits = "" if not bounds else f" from {bounds[0]:g}" + (f" to {bounds[1]:,}" if bounds[1] < math.inf else "")
+    return _KINDS[get_origin(kind) or kind] + limits
+
+
+def shown(value: Any) -> str:
+    "`value` as it is typed after `--set`."
+    return f"`{'none' if value is None else value if isinstance(value, str) else json.dumps(value)}`"
+
+
+def row(kind: type[Settings], setting: Field[Any], quick: dict[str, dict[str, Any]]) -> str:
+    name, default = setting.name, setting.default if setting.default_factory is MISSING else setting.default_factory()
+    commands = [command for command, kinds in COMMANDS.items() if any(issubclass(own, kind) for own in kinds)]
+    defaults = [] if default is MISSING else [shown(default)]
+    for command in commands:
+        if (value := quick.get(command, {}).get(name, default)) != default:
+            defaults.append(f"quick {command}: {shown(value)}")
+    cells = [described(get_type_hints(kind)[name], setting.metadata.get("bounds")), "<br>".join(defaults)]
+    return f"| `{name}` | {meaning(kind, name)} | {' | '.join(cells)} | {', '.join(commands)} |"
+
+
+def settings_page() -> str:
+    quick = {"train": rl_preset("quick", {"dataset": "own.csv"}), "finetune": finetune_preset("quick", "own.csv")}
+    quick["train"].pop("precision", None)  # it depends on the processor
+    by_module: dict[str, list[str]] = {}
+    for kind in dict.fromkeys(base for kinds in COMMANDS.values() for own in kinds for base in own.__mro__[-2::-1]):
+        for setting in declared(kind):
+            by_module.setdefault(kind.__module__.removeprefix("selfsum."), []).append(row(kind, setting, quick))
+    parts = [OPENING]
+    for title, (modules, introduction) in SECTIONS.items():
+        rows = "\n".join(line for module in modules.split() for line in by_module.pop(module))
+        header = "| Setting | Meaning | Type | Default | Commands |\n|---|---|---|---|---|"
+        parts.append(f"## {title}\n\n{introduction}\n\n{header}\n{rows}\n")
+    if by_module:
+        raise SystemExit(f"Add {' and '.join(by_module)} to a section in scripts/list_settings.py.")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(settings_page(), encoding="utf-8")
