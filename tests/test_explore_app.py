@@ -151,9 +151,9 @@ def test_verdicts_kept_texts_and_words_that_were_not_measured(bart, random_check
     assert_legible(page)
 
     choose(page, "example", "Your own text")
-    expect(box(page, "document-")).to_have_value("")
+    expect(box(page, "document-0")).to_have_value("")
     choose(page, "example", re.compile(r"^1\. "))
-    expect(box(page, "document-")).to_have_value(document)
+    expect(box(page, "document-1")).to_have_value(document)
     expect(page.locator(".rewarded")).to_have_text(summary)
 
     choose(page, "mask_strategy", "random_variable_bursts")

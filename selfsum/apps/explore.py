@@ -180,6 +180,7 @@ _STYLE = """
 .rewarded { font-size: 1.15rem; line-height: 1.5 }
 .rewarded > span { display: inline-block; text-align: center; margin: 0 .1rem .4rem }
 .rewarded > span::after { content: attr(data-reward); display: block; font-size: .75rem; opacity: .85 }
+div.selfsum-check { font: inherit } div.selfsum-check > p { margin-top: .5rem; font-size: .875rem; opacity: .85 }
 .masked [title] { background: rgba(128, 128, 128, .3) !important; text-decoration: line-through; pointer-events: none }
 @media (max-width: 640px) { [data-testid="stColumn"]:has(.st-key-estimator) { order: 1 } }
 """
