@@ -17,6 +17,7 @@ from selfsum.data.files import FileSettings
 from selfsum.human.building import StudySettings
 from selfsum.metrics.evaluation import EvaluateSettings
 from selfsum.pipeline._jobs import _Asked
+from selfsum.pipeline._trl import TRLSettings
 from selfsum.pipeline.configs import FinetuneConfig, TrainConfig
 from selfsum.pipeline.presets import finetune_preset, rl_preset
 from selfsum.reward.predictor import RewardSettings
@@ -33,6 +34,7 @@ COMMANDS: dict[str, list[type[Settings]]] = {
     "evaluate": [EvaluateSettings],
     "serve": [_Asked, ServerSettings],
     "app rate": [StudySettings],
+    "`trl_reward`": [TRLSettings],
 }
 # Each section's title, the modules whose settings it lists, and its introduction.
 SECTIONS = {
@@ -82,6 +84,7 @@ SECTIONS = {
         "sft.pointer",
         "This small network writes words or copies them from the document ([chapter 9](../09_bertscore_rl.ipynb)).",
     ),
+    "Training with TRL": ("pipeline._trl", "These are further keywords of `selfsum.trl_reward`."),
     "Metrics": ("metrics.base", "[Automatic metrics](metrics.qmd) says what each one measures."),
     "Serving": ("apps._server", "[Serving](serving.qmd) describes the endpoints."),
     "Rating": ("human.building", "These are keywords of `open_study`. [Rating](rating.qmd) gives their flags."),

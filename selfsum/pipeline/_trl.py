@@ -27,7 +27,7 @@ from ..settings import bounded, convert
 class TRLSettings(RewardChoice, GateSettings, GuardSettings):
     words: int | None = bounded(None, 1)  # the length that the guards ask for
     max_new_tokens: int = bounded(128, 1)  # a completion of this many tokens was cut; TRL's max_completion_length
-    document_column: str = "document"
+    document_column: str = "document"  # the column of the training data that holds the documents
 
 # %% ../../nbs/lib/pipeline/trl.ipynb #57da237b
 def _text(value: str | Sequence[Mapping[str, Any]]) -> str:
