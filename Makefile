@@ -13,7 +13,7 @@ $(READY): settings.ini constraints.txt
 	touch $@
 
 demo: $(READY)
-	.venv/bin/papermill --no-progress-bar nbs/06_rl.ipynb out.ipynb -p dataset sample
+	.venv/bin/papermill --no-progress-bar nbs/06_rl.ipynb out.ipynb -p dataset sample -p lesson_updates 0
 
 # make reproduce [DATASET=xsum PRESET=thesis SIZES=scripts/sizes/small.json UNTIL=grid]; plan and rehearse take the same.
 REPRODUCE = .venv/bin/python scripts/reproduce.py "$(DATASET)" $(PRESET) $(if $(SIZES),--sizes "$(SIZES)") $(UNTIL:%=--until %)

@@ -190,10 +190,11 @@ def test_chapter_5_finds_a_winner_that_chapter_6_accepts(chapter, tmp_path):
 
 
 def test_chapter_6_trains_and_shows_its_progress_in_the_terminal(chapter, sizes, tmp_path):
-    result = chapter("06_rl.ipynb", "-p", "updates", "3", "-p", "overrides", json.dumps(sizes))
+    result = chapter("06_rl.ipynb", "-p", "updates", "3", "-p", "overrides", json.dumps(sizes), lesson_updates=1)
     assert "Preset quick" in result.stderr and "95% interval" in result.stderr
     assert logged(tmp_path / "runs/sample-quick/rl", "update") == [1, 2, 3]
-    assert result.shown == ["image/png", "text/html", "text/html"]
+    assert [len(table) - 1 for table in result.tables[:4]] == [2, 3, 4, 5]  # a row for each plain loop so far
+    assert result.shown[4:] == ["image/png", "text/html", "text/html"]
 
 
 @pytest.fixture
@@ -205,7 +206,7 @@ def gated(sizes, random_checker, hub):
 
 
 def test_chapter_6_shows_the_thesis_alone_and_then_the_gated_model(chapter, gated, tmp_path):
-    result = chapter("06_rl.ipynb", updates=2, overrides=gated)
+    result = chapter("06_rl.ipynb", updates=2, lesson_updates=0, overrides=gated)
     alone, final = (Run(tmp_path / "runs/sample-quick" / name).config for name in ("rl-alone", "rl"))
     assert (alone["checker"], alone["words"], alone["temperature"]) == (None, None, 1)
     assert (final["checker"], final["words"]) == (gated["checker"], 6)

@@ -119,7 +119,8 @@ class Cost:
             settings["max_new_tokens"] = min(
                 max(round(1.4 * words), config.eos_ban + 1, config.min_new_tokens), config.max_new_tokens
             )
-        return train(**settings | {"test_documents": 0, "validation_metrics": None})
+        settings |= {"test_documents": 0, "validation_metrics": None}
+        return train(**settings)
 
     def measure(self, wanted: Callable[[Stage], bool]) -> None:
         "Time the first updates of each long job of the `wanted` stages whose pace is not known."
