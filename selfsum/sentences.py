@@ -59,10 +59,10 @@ def _in_block(block: str) -> Iterator[tuple[int, int]]:
 
 def sentences(text: str) -> list[Word]:
     "The sentences of `text`. One of over 100 words comes in equal parts, so that a model can read all of each."
-    found = []
-    for offset, stop in _blocks(text):
-        for start, end in _in_block(text[offset:stop]):
-            base, units = offset + start, split_units(text[offset + start : offset + end])
+    found, plain = [], regex.sub("[\x1c-\x1f]", " ", text)  # these are spaces to `str`, but not to `regex`
+    for offset, stop in _blocks(plain):
+        for start, end in _in_block(plain[offset:stop]):
+            base, units = offset + start, split_units(plain[offset + start : offset + end])
             if any(unit.key for unit in units):
                 size = math.ceil(len(units) / math.ceil(len(units) / _LONGEST))
                 parts = [units[i : i + size] for i in range(0, len(units), size)]

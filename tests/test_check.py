@@ -193,7 +193,8 @@ def test_a_wrong_output_is_refused_in_one_line(command, tmp_path, name, message)
 
 def test_the_page_is_offline_worst_first_and_shows_text_as_text(command, tmp_path, chromium):
     command("--out", tmp_path / "review.html")
-    page, requested = chromium.new_page(viewport={"width": 360, "height": 700}), []
+    page, requested = chromium.new_page(), []
+    page.set_viewport_size({"width": 360, "height": 700})
     page.on("request", lambda request: requested.append(request.url))
     page.goto((tmp_path / "review.html").as_uri())
     assert [text.split()[0] for text in page.locator("h2").all_inner_texts()] == ["empty", "<i>odd</i>", "copied"]

@@ -61,6 +61,11 @@ def test_offsets_point_into_the_text_and_no_word_is_lost(text):
     assert all("".join(own.text for own in found).count(letter) == text.count(letter) for letter in "Bé桥")
 
 
+def test_a_line_of_separator_characters_is_a_blank_line():
+    assert texts("1\n\x1f") == ["1"]
+    assert texts("The pier\n\x1c\x1e\nit is shut.") == ["The pier", "it is shut."]
+
+
 def test_a_text_without_stops_comes_in_parts_that_a_model_can_read():
     assert [len(text.split()) for text in texts("word " * 250)] == [84, 84, 82]
 

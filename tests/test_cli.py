@@ -128,23 +128,24 @@ TRAIN_EXPORT_SERVE = """
 import sys, selfsum
 from selfsum.cli.main import main
 
-installed, checker, *arguments = sys.argv[1:]
+installed, run, checker, *arguments = sys.argv[1:]
 assert selfsum.__file__.startswith(installed) and main(["train", "--dataset", "sample", *arguments[:-2]]) == 0
-assert main(["export", "runs/sample-quick/rl", "--out", "fast", "--documents", "2", "--checker", checker]) == 0
+assert main(["export", run, "--out", "fast", "--documents", "2", "--checker", checker]) == 0
 main(["serve", "fast", "--checker", checker, *arguments[-2:]])  # the port
 """
 
 
 def test_the_installed_wheel_trains_exports_serves_and_checks(installed, start_app, tiny, random_checker, tmp_path):
-    app = start_app(installed, random_checker, *flags(tiny), code=TRAIN_EXPORT_SERVE)
-    assert (tmp_path / "runs" / "sample-quick" / "rl" / "report.html").exists()
+    run = tmp_path / "runs" / "sample-quick" / "rl"
+    app = start_app(installed, run, random_checker, *flags(tiny), code=TRAIN_EXPORT_SERVE)
+    assert (run / "report.html").exists()
 
     def post(path, **body):
         request = Request(app.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"})
         return json.load(build_opener(ProxyHandler({})).open(request))
 
     summary = post("/summarize", document=ROWS[0]["Text"])["summary"]
-    assert summary == selfsum.summarize(ROWS[0]["Text"], tmp_path / "runs" / "sample-quick" / "rl")
+    assert summary == selfsum.summarize(ROWS[0]["Text"], run)
     assert post("/check", document=ROWS[0]["Text"], summary=ROWS[0]["Text"])["support"] == 1
     script = [sys.executable, installed / "bin" / "selfsum", "--version"]
     subprocess.run(script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(installed)}, check=True)
