@@ -25,12 +25,14 @@ def main() -> None:
     flags.add_argument("--dataset", default="xsum")
     flags.add_argument("--split", default="test")
     flags.add_argument("--documents", type=int, default=128)
+    flags.add_argument("--bf16", action="store_true", help="time PyTorch in bfloat16 too, for a CPU that has it")
     flags.add_argument("--checker", default=DEFAULT_CHECKER, help="or none")
     flags.add_argument("--checker-precision", default="auto")
     arguments = flags.parse_args()
     rows = head(getattr(load_corpus(arguments.dataset), arguments.split), arguments.documents)
     with TemporaryDirectory() as folder:
-        jobs = {f"PyTorch {own}": Summarizing(arguments.model, precision=own) for own in ("float32", "bf16")}
+        precisions = ["float32", "bf16"] if arguments.bf16 else ["float32"]
+        jobs = {f"PyTorch {own}": Summarizing(arguments.model, precision=own) for own in precisions}
         for own in ("float32", "int8"):
             selfsum.export(arguments.model, Path(folder, own), int8=own == "int8", documents=0)
             jobs[f"exported {own}"] = Summarizing(Path(folder, own))

@@ -33,7 +33,7 @@ def show_junk(label: str, policy: Policy, rollout: Rollout) -> None:
 
 
 def sampling(model: str, rows: list[Row]) -> None:
-    summarizer = load_summarizer(model, max_document_tokens=128, max_new_tokens=30, min_new_tokens=0, precision="bf16")
+    summarizer = load_summarizer(model, max_document_tokens=128, max_new_tokens=30, min_new_tokens=0)
     policy = Policy(summarizer, PolicySettings(freeze_encoder=True, lora_rank=1))  # which spares a copy of the model
     torch.manual_seed(0)
     rollout = policy.sample([row["document"] for row in rows])
