@@ -115,3 +115,18 @@ def test_a_shortlist_keeps_near_the_whole_vocabulary_whatever_else_is_in_the_bat
     assert 0 < (ours - theirs).norm() < 0.3 * theirs.norm()
     alone = short(DOCUMENTS[1:], summaries[1:])[0]
     assert [span.value for span in alone.spans] == pytest.approx(ours.tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize("learning", [False, True])
+def test_a_cpu_without_bf16_gives_the_same_products_and_gradients(rows, learning, monkeypatch):
+    torch.manual_seed(0)
+    inputs, weight, bias = (torch.randn(*shape).bfloat16() for shape in [(2, rows, 24), (8, 24), (8,)])
+    leaves = [inputs.requires_grad_(), *[bias.requires_grad_(learning)] * learning]
+
+    def results(lacks):
+        monkeypatch.setattr(_linear, "_lacks_bf16", lambda: lacks)
+        outputs = _linear.linear(inputs, weight, bias)
+        return outputs, *torch.autograd.grad(outputs.square().sum(), leaves)
+
+    torch.testing.assert_close(results(True), results(False), atol=0.1, rtol=0.02)

@@ -16,6 +16,7 @@ from transformers.pytorch_utils import Conv1D
 
 # %% ../../nbs/lib/models/linear.ipynb #33b8d4e1
 _LEAST_WEIGHTS = 2**17  # below this the call costs more than it saves
+_LEAST_ROWS = 16  # for fewer, as in decoding, widening a weight costs more than it saves
 
 
 @cache
@@ -44,12 +45,34 @@ class _Product(torch.autograd.Function):
         return _product(slope, weight.T) if wanted[0] else None, of_weight, slope.sum(0) if wanted[2] else None
 
 
+@cache
+def _lacks_bf16() -> bool:
+    return not any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name)
+
+
+class _Widened(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(weight)
+        if inputs.shape[:-1].numel() < _LEAST_ROWS:
+            return F.linear(inputs, weight, bias)
+        return F.linear(inputs.float(), weight.float(), None if bias is None else bias.float()).to(inputs.dtype)
+
+    @staticmethod
+    def backward(context: Any, *slopes: Tensor) -> tuple[Tensor | None, ...]:
+        (slope,), (weight,) = slopes, context.saved_tensors
+        return (slope.float() @ weight.float()).to(slope.dtype), None, None
+
+
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     "`F.linear`, also for a `weight` that is narrower than the `inputs`."
     if torch.is_autocast_enabled(inputs.device.type):
         return F.linear(inputs, weight, bias)
     if weight.dtype != torch.float32:
-        return F.linear(inputs.to(weight.dtype), weight, bias).to(inputs.dtype)
+        learns = torch.is_grad_enabled() and any(own is not None and own.requires_grad for own in (weight, bias))
+        product: Any = _Widened.apply if inputs.is_cpu and _lacks_bf16() and not learns else F.linear
+        narrowly: Tensor = product(inputs.to(weight.dtype), weight, bias)
+        return narrowly.to(inputs.dtype)
     large = weight.numel() >= _LEAST_WEIGHTS and inputs.numel()
     if not (large and inputs.is_cpu and torch.backends.mkldnn.enabled and _onednn_is_faster()):
         return F.linear(inputs, weight, bias)
