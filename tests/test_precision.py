@@ -130,3 +130,11 @@ def test_a_cpu_without_bf16_gives_the_same_products_and_gradients(rows, learning
         return outputs, *torch.autograd.grad(outputs.square().sum(), leaves)
 
     torch.testing.assert_close(results(True), results(False), atol=0.1, rtol=0.02)
+
+
+def test_long_documents_keep_the_attention_whose_memory_is_linear(chat_model):
+    def attention(tokens):
+        settings = {"precision": "bf16", "device": "cpu", "max_document_tokens": tokens}
+        return load_summarizer(chat_model, **settings).model.config._attn_implementation
+
+    assert (attention(512), attention(2048)) == ("eager", "sdpa")

@@ -105,3 +105,6 @@ def narrow(model: Any) -> None:
     for layer in model.modules():
         if isinstance(layer, _Linear | _Conv1D) and layer is not model.get_output_embeddings():
             layer.to(torch.bfloat16)
+    for weight in model.parameters():
+        if weight.dtype != torch.bfloat16:  # one view of the mapped checkpoint would keep all of it in memory
+            weight.data = weight.data.clone()

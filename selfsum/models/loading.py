@@ -55,9 +55,9 @@ class DeviceSettings(Settings):
             return on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
         return self.precision == "bf16"
 
-    def _suit(self, model: Any) -> None:
-        "In bf16 on a CPU, PyTorch's fused attention takes two to four times as long as the plain kind."
-        if self.bf16 and model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
+    def _suit(self, model: Any, tokens: int) -> None:
+        "In bf16 on a CPU plain attention is faster than the fused kind, but its memory grows as `tokens` squared."
+        if self.bf16 and tokens <= 1024 and model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
             model.set_attn_implementation("eager")
 
     def autocast(self) -> AbstractContextManager[Any]:

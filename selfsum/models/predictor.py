@@ -73,7 +73,7 @@ class Predictor:
         self._own_prompt: str = stored_settings(name, "predictor")["prompt"]
         with on_device(settings.device):
             self.model, self.tokenizer = load_writer(name, pointer=False).requires_grad_(False), load_tokenizer(name)
-        settings._suit(self.model)
+        settings._suit(self.model, settings.max_document_tokens)
         if settings.bf16:
             narrow(self.model)
         self.has_encoder = self.model.config.is_encoder_decoder

@@ -151,7 +151,7 @@ class Summarizer(SummarizerOfRelease):
         settings = replace(self.settings, **changes)
         self.settings = replace(settings, max_new_tokens=min(settings.max_new_tokens, self._longest_summary()))
         self.model.generation_config = self._generation_config()
-        self.settings._suit(self.model)
+        self.settings._suit(self.model, self.settings.max_document_tokens)
 
     @property
     def last_token(self) -> int | None:
