@@ -6,9 +6,8 @@
 __all__ = ['USUAL_WORDS', 'ComposerSettings', 'Composed', 'Composer']
 
 # %% ../../nbs/lib/pipeline/composing.ipynb #b6cca94f
-import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -22,6 +21,7 @@ from ..models.predictor import Pair, Predictor
 from ..models.summarizer import Summarizer
 from ._choosing import Candidate, choose, third
 from ._parts import body, parts
+from ._standing import stands_alone, units
 from ..rl._sampling import Sampler, SamplerSettings
 from ..settings import Settings, bounded
 from ..text import Word, split_units, word_keys
@@ -43,23 +43,6 @@ class Composed(str):
     sentences: Sequence[dict[str, Any]] = ()  # there are none without a checker
 
 # %% ../../nbs/lib/pipeline/composing.ipynb #ae50ddaf
-_LEANS_BACK = re.compile(
-    r"\W*(?:he|she|it|they|his|her|its|their|this|that|these|those|both|the pair"
-    r"|but|and|however|also|then|so|instead)\b",
-    re.IGNORECASE,
-)
-
-
-def _units(sentences: Iterable[str]) -> Iterator[str]:
-    unit = ""
-    for sentence in sentences:
-        unit = sentence if not _LEANS_BACK.match(sentence) else unit and f"{unit} {sentence}"
-        broken_off = sentence.endswith(("?", "...", "…")) or len(re.findall('["“”]', sentence)) % 2
-        unit = "" if broken_off or len(split_units(sentence)) < 2 else unit
-        if unit:
-            yield unit
-
-
 def _keyed(text: str) -> str:
     "`text` in a form in which a quotation is a substring."
     return f" {' '.join(key for unit in split_units(text) if (key := unit.key))} "
@@ -67,6 +50,7 @@ def _keyed(text: str) -> str:
 # %% ../../nbs/lib/pipeline/composing.ipynb #619210e2
 USUAL_WORDS = 50
 _ENOUGH = 0.6  # of the words asked for
+_SURE = 0.96  # the support that is asked for first
 _QUOTABLE = 8  # sentences of a part
 _OPENING = 192  # tokens that the predictor predicts of a document in one part; the main point is there
 _ROWS = 32  # drafts that are written at a time
@@ -80,9 +64,11 @@ class _Search:
     texts: list[str]  # its parts
     words: int  # of a part's draft
     rng: torch.Generator
+    for_training: bool
+    bar: float  # the support that a sentence needs at present
     blind: dict[int, Tensor] = field(default_factory=dict)  # for each part, the losses with no summary
     found: dict[tuple[int, str], Candidate] = field(default_factory=dict)
-    verdicts: dict[Candidate, bool] = field(default_factory=dict)
+    supports: dict[Candidate, float] = field(default_factory=dict)  # of its weakest sentence
     chosen: list[Candidate] = field(default_factory=list)
 
     def short(self, words: int) -> bool:
@@ -96,7 +82,7 @@ class _Search:
 
     def lost_the_point(self) -> bool:
         opening = [own for own in self.found.values() if own.part == 0]
-        return not opening or not self.verdicts.get(max(opening, key=lambda own: own.worth(0.0)), True)
+        return not opening or self.supports.get(max(opening, key=lambda own: own.worth(0.0)), 1) < self.bar
 
 
 class Composer:
@@ -112,13 +98,14 @@ class Composer:
     ) -> None:
         self.summarizer, self.predictor, self.checker, self.settings = summarizer, predictor, checker, settings
         self.words, self.most_tokens = summarizer.settings.words or USUAL_WORDS, most_tokens
+        self.threshold = checker.threshold if checker else 0.0
         if most_tokens:
             self.words = min(self.words, max(2 * most_tokens // 3, 1))
 
     def _fits(self, document: str, text: str) -> bool:
         return not self.most_tokens or len(self.summarizer.tokens(document, text).body) <= self.most_tokens
 
-    def _begin(self, document: str) -> _Search:
+    def _begin(self, document: str, for_training: bool) -> _Search:
         if not word_keys(document):
             texts = []
         elif self.settings.long_documents == "whole":
@@ -128,7 +115,8 @@ class Composer:
         # A part's draft is long enough that there is twice as much to choose from as is wanted.
         words = self.words if len(texts) <= 1 else 25 if len(texts) * 25 > 2 * self.words else 50
         rng = torch.Generator().manual_seed(zlib.crc32(document.encode(errors="replace"), self.settings.seed))
-        return _Search(document, texts, words, rng)
+        bar = self.threshold if for_training else max(self.threshold, _SURE)
+        return _Search(document, texts, words, rng, for_training, bar)
 
     def _drafts(self, texts: Sequence[str], words: int, rngs: Sequence[torch.Generator] = ()) -> list[list[str]]:
         "For each text, the units of its drafts of about `words` words. With a generator for each, they are sampled."
@@ -147,15 +135,16 @@ class Composer:
         found: list[list[str]] = [[] for _ in texts]
         for i, ids in enumerate(drafts):
             text = writer.text(texts[i // count], [token for token in ids if token != writer.end])[0]
-            found[i // count] += _units(whole_sentences(text, ended=ids[-1] == writer.end))
+            found[i // count] += units(whole_sentences(text, ended=ids[-1] == writer.end))
         return found
 
     def _offer(self, search: _Search, offers: Iterable[tuple[int, Iterable[str]]]) -> None:
         "Score new units for some parts, and choose again."
         keyed, count = _keyed(search.document), len(search.texts)
-        for part, units in offers:
-            new = [unit for unit in dict.fromkeys(units) if (part, unit) not in search.found]
+        for part, offered in offers:
+            new = [unit for unit in dict.fromkeys(offered) if (part, unit) not in search.found]
             new = [unit for unit in new if self._fits(search.document, unit)]
+            new = [unit for unit in new if search.for_training or stands_alone(search.document, unit)]
             target = self.predictor.target(search.texts[part]).body[: _OPENING if count == 1 else None]
             read = new if part in search.blind or not new else [*new, ""]
             losses = self.predictor.losses([Pair(self.predictor.source(text).ids, target) for text in read])
@@ -164,9 +153,10 @@ class Composer:
                 search.found[part, unit] = Candidate(unit, part, savings, _keyed(unit) in keyed)
 
         def passes(own: Candidate) -> bool:
-            if self.checker and own not in search.verdicts:
-                search.verdicts[own] = self.checker.check_all([search.document], [own.text])[0].supported
-            return search.verdicts.get(own, True)
+            if self.checker and own not in search.supports:
+                (check,) = self.checker.check_all([search.document], [own.text])
+                search.supports[own] = min((one.support for one in check.sentences), default=0.0)
+            return search.supports.get(own, 1) >= search.bar
 
         search.chosen = choose(list(search.found.values()), count, self.words, passes)
 
@@ -196,7 +186,7 @@ class Composer:
 
     def __call__(self, documents: Sequence[str], for_training: bool = False) -> list[Composed]:
         "A summary of each document. One `for_training` always draws on samples, and is empty rather than quoted."
-        searches, results = list(map(self._begin, documents)), []
+        searches, results = [self._begin(document, for_training) for document in documents], []
         with memory_advice("max_document_tokens", "batch_size"):
             self._round({i: range(len(own.texts)) for i, own in enumerate(searches) if own.texts}, searches, False)
             for attempt in range(self.settings.rounds if self.settings.drafts else 0):
@@ -208,8 +198,11 @@ class Composer:
                         wanted[i] = [0]
                 self._round(wanted, searches, sampled=True)
             for own in searches:
+                if own.short(self.words):
+                    own.bar = self.threshold
+                    self._offer(own, [])
                 if own.short(self.words) and not for_training:
-                    self._offer(own, [(part, list(_units(body(own.texts[part])))[:_QUOTABLE]) for part in own.bare()])
+                    self._offer(own, [(part, list(units(body(own.texts[part])))[:_QUOTABLE]) for part in own.bare()])
                 while not self._fits(own.document, " ".join(one.text for one in own.chosen)):
                     own.chosen.pop()
                 chosen = own.chosen if for_training else sorted(own.chosen, key=lambda one: one.place)
