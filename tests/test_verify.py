@@ -9,6 +9,7 @@ import torch
 
 import selfsum
 from selfsum import SelfsumError
+from selfsum.checking.checker import Checker
 from selfsum.checking.entailer import Entailer, Reading
 from selfsum.cli.main import main
 from selfsum.data.export import write_rows
@@ -54,6 +55,25 @@ def test_only_sentences_that_pass_are_given_and_more_are_drawn(models, scripted)
     (sentence,) = summary.sentences
     assert summary == "A ferry bound for Orm ran aground at dawn." and sentence["supported"] and not sentence["quoted"]
     assert NEWS[sentence["evidence"][0]["start"] :].startswith("The ferry to Orm")
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [(["A ferry bound for Orm ran aground at dawn."], "A ferry bound"), (["Pirates hurt nobody."], "The ship to Orm")],
+)
+def test_a_narrow_pass_is_taken_only_when_no_round_finds_a_sure_one(models, scripted, monkeypatch, later, expected):
+    def support(_, claims):
+        return {claim: 0.85 if "ship" in claim.text else float("irates" not in claim.text) for claim in claims}
+
+    scripted(["The ship to Orm sat on a sandbank at dawn."], [], later)
+    monkeypatch.setattr(Checker, "_supports", support)
+    (sentence,) = selfsum.summarize(NEWS, verify=True, **models).sentences
+    assert sentence["text"].startswith(expected) and sentence["supported"]
+
+
+def test_an_opening_clause_alone_is_never_given(models, scripted):
+    scripted(["Sailing to Orm over a sandbank at dawn."], ["A ferry bound for Orm ran aground at dawn."])
+    assert selfsum.summarize(NEWS, verify=True, **models) == "A ferry bound for Orm ran aground at dawn."
 
 
 def test_the_last_resort_is_a_quotation_that_says_so(models, scripted, capsys):
