@@ -39,6 +39,7 @@ _SUBORDINATE = re.compile(
     re.IGNORECASE,
 )
 _STOPS_EARLY = re.compile(r"\b(?:an?|the|and|or|but|of|to|with|from|after|as|than|because|while)\W*$")
+_RUNS_ON = re.compile(r"\w[\"'] [A-Z]\w*")
 
 
 def stands_alone(document: str, unit: str) -> bool:
@@ -46,6 +47,8 @@ def stands_alone(document: str, unit: str) -> bool:
     index, said = indexed(document), [plain(own.text) for own in sentences(unit)]
     places = [place for own in said for place in index.cover(own, 0)]
     for own, place in zip(said, places, strict=False):
+        if any(joint not in index.texts[place] for joint in _RUNS_ON.findall(own)):
+            return False
         if own != index.texts[place] and (_SUBORDINATE.match(own) or _STOPS_EARLY.search(own)):
             return False
     return all(0 <= later - earlier <= 1 for earlier, later in pairwise(places))
