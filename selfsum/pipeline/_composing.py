@@ -151,14 +151,16 @@ class Composer:
             for unit, loss in zip(new, losses, strict=False):
                 savings = (search.blind.setdefault(part, losses[-1]) - loss).clamp(min=0)
                 search.found[part, unit] = Candidate(unit, part, savings, _keyed(unit) in keyed)
+        self._choose(search)
 
+    def _choose(self, search: _Search) -> None:
         def passes(own: Candidate) -> bool:
             if self.checker and own not in search.supports:
                 (check,) = self.checker.check_all([search.document], [own.text])
                 search.supports[own] = min((one.support for one in check.sentences), default=0.0)
             return search.supports.get(own, 1) >= search.bar
 
-        search.chosen = choose(list(search.found.values()), count, self.words, passes)
+        search.chosen = choose(list(search.found.values()), len(search.texts), self.words, passes)
 
     def _round(self, wanted: Mapping[int, Sequence[int]], searches: Sequence[_Search], sampled: bool) -> None:
         "Draft the `wanted` parts of each of `searches`, which are given by their places."
@@ -200,7 +202,7 @@ class Composer:
             for own in searches:
                 if own.short(self.words):
                     own.bar = self.threshold
-                    self._offer(own, [])
+                    self._choose(own)
                 if own.short(self.words) and not for_training:
                     self._offer(own, [(part, list(units(body(own.texts[part])))[:_QUOTABLE]) for part in own.bare()])
                 while not self._fits(own.document, " ".join(one.text for one in own.chosen)):
