@@ -10,7 +10,7 @@ from selfsum.checking.checker import DEFAULT_CHECKER, Checker
 from selfsum.checking.evidence import indexed
 from selfsum.data.corpus import head, load_corpus
 from selfsum.models.loading import load_model, load_tokenizer
-from selfsum.sentences import sentences
+from selfsum.text.sentences import sentences
 
 
 def main() -> None:

@@ -6,9 +6,9 @@ from itertools import product
 from selfsum import PredictorReward
 from selfsum.data.corpus import head, load_corpus
 from selfsum.errors import progress
+from selfsum.experiments.grid import Case, make_cases
 from selfsum.metrics.correlation import pooled_auc
 from selfsum.models.loading import DEFAULT_MODEL
-from selfsum.search.grid import Case, make_cases
 
 Words = list[tuple[float, bool]]  # the reward of each word of a mixture, and whether it is a true one
 

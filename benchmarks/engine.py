@@ -14,9 +14,9 @@ from common import MACHINE
 import selfsum
 from selfsum.checking.checker import DEFAULT_CHECKER
 from selfsum.data.corpus import head, load_corpus
+from selfsum.inference.jobs import Summarizing
 from selfsum.metrics.rouge import rouge
 from selfsum.models.loading import DEFAULT_MODEL
-from selfsum.pipeline._jobs import Summarizing
 
 
 def main() -> None:

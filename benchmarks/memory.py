@@ -12,11 +12,11 @@ from common import MACHINE, measure
 from selfsum.data.corpus import load_corpus
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.summarizer import SummarizerSettings
-from selfsum.pipeline.configs import TrainConfig, plan_training
-from selfsum.pipeline.rewards import build_reward
 from selfsum.reward.gate import Gated
+from selfsum.reward.registry import build_reward
 from selfsum.rl.loop import Trainer
 from selfsum.rl.policy import Policy
+from selfsum.training.configs import TrainConfig, plan_training
 
 
 def load(config: TrainConfig) -> Trainer:

@@ -22,7 +22,8 @@ from selfsum.data.columns import references_of, standardize
 from selfsum.data.files import read_rows
 from selfsum.metrics.bertscore import BertScorer
 from selfsum.metrics.rouge import rouge
-from selfsum.metrics.tokens import split_sentences, stemmer
+from selfsum.metrics.tokens import split_sentences
+from selfsum.text.lexicon import stemmer
 
 
 def race(title: str, rival: str, ours: Callable[[], Any], theirs: Callable[[], Any], repeats: int) -> None:

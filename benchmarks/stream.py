@@ -19,8 +19,8 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from selfsum.data.corpus import head, load_corpus
-from selfsum.data.export import write_rows
 from selfsum.data.files import Row
+from selfsum.data.output import write_rows
 from selfsum.models.loading import DEFAULT_MODEL
 
 CORPUS = "import sys; from selfsum.data.corpus import load_corpus; load_corpus(sys.argv[1]).fingerprint()"

@@ -23,13 +23,13 @@ from selfsum.data.corpus import load_corpus
 from selfsum.metrics.habits import habits
 from selfsum.models.kinds import load_summarizer, summarizer_of
 from selfsum.models.summarizer import Summarizer, SummarizerSettings
-from selfsum.pipeline._truth import TRUTH_JUDGE, passed
-from selfsum.pipeline._warm_start import drafts, imitate
-from selfsum.pipeline.configs import TrainConfig, plan_training
+from selfsum.report.truth_judge import TRUTH_JUDGE, passed
 from selfsum.reward.predictor import summary_scores
 from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Policy
 from selfsum.runs.folder import Run
+from selfsum.training.configs import TrainConfig, plan_training
+from selfsum.training.warm_start import drafts, imitate
 
 trl = import_trl()
 

@@ -18,12 +18,12 @@ from selfsum.data.corpus import head, load_corpus
 from selfsum.metrics.bootstrap import mean_interval, resampled
 from selfsum.metrics.habits import habits
 from selfsum.metrics.rouge import rouge
-from selfsum.models._fingerprint import weights_fingerprint
-from selfsum.pipeline._composing import _keyed
-from selfsum.pipeline._truth import TRUTH_JUDGE, passed
-from selfsum.pipeline.comparison import lead
+from selfsum.models.fingerprint import weights_fingerprint
+from selfsum.report.comparison import lead
+from selfsum.report.truth_judge import TRUTH_JUDGE, passed
 from selfsum.runs.cache import kept
-from selfsum.sentences import sentences
+from selfsum.text.sentences import sentences
+from selfsum.writing.composing import _keyed
 
 CHUNK = 50  # documents that are summarized and stored together
 

@@ -12,7 +12,7 @@ from selfsum.models.tokens import detokenize
 from selfsum.reward.spans import Reward, align
 from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Policy
-from selfsum.rl.reinforce import batch_returns, distance
+from selfsum.rl.reinforce import distance, end_value, returns_of
 
 TOKENS = SUMMARY_TOKENS["XSum"]
 
@@ -36,7 +36,7 @@ def plain_update(name: str, policy: Policy, reward: Reward, settings: RLSettings
             outputs = [one(**inputs, decoder_input_ids=ids[:, :-1]).logits for one in (model, start)]
         log_probs, reference = (own[:, -TOKENS:].flatten(0, 1).float().log_softmax(-1) for own in outputs)
         taken = log_probs.gather(1, actions.reshape(-1, 1))[:, 0]
-        returns = batch_returns(rewards, settings).to(model.device)
+        returns = returns_of(rewards, settings.gamma, end_value(rewards, settings)).to(model.device)
         (-returns * taken + settings.beta * distance(log_probs, reference)).mean().backward()
         optimizer.step()
         optimizer.zero_grad()

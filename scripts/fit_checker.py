@@ -10,8 +10,8 @@ from scipy.special import expit, log_expit
 
 from selfsum.checking.checker import DEFAULT_CHECKER
 from selfsum.cli.options import gather
-from selfsum.data.labelled import labelled_sets
-from selfsum.pipeline.trial import Trial, errors
+from selfsum.experiments.checker_trial import Trial, errors
+from selfsum.experiments.labelled import labelled_sets
 from selfsum.runs.folder import default_folder
 
 WEIGHTS = Path(__file__).parents[1] / "selfsum" / "checking" / "weights.json"

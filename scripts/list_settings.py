@@ -11,18 +11,18 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from selfsum.apps._server import ServerSettings
+from selfsum.apps.server import ServerSettings
 from selfsum.checking.checker import CheckerSettings
 from selfsum.data.files import FileSettings
 from selfsum.human.building import StudySettings
+from selfsum.inference.jobs import _Asked
 from selfsum.metrics.evaluation import EvaluateSettings
-from selfsum.pipeline._jobs import _Asked
-from selfsum.pipeline._trl import TRLSettings
-from selfsum.pipeline.configs import FinetuneConfig, TrainConfig
-from selfsum.pipeline.presets import finetune_preset, rl_preset
 from selfsum.reward.predictor import RewardSettings
 from selfsum.reward.support import SupportSettings
 from selfsum.settings import _KINDS, Settings
+from selfsum.training.configs import FinetuneConfig, TrainConfig
+from selfsum.training.presets import finetune_preset, rl_preset
+from selfsum.training.trl import TRLSettings
 
 PAGE = Path(__file__).parents[1] / "nbs" / "guides" / "settings.qmd"
 COMMANDS: dict[str, list[type[Settings]]] = {
@@ -46,7 +46,7 @@ SECTIONS = {
         "50 words make about two or three sentences.",
     ),
     "Verified and long summaries": (
-        "pipeline._jobs pipeline._composing",
+        "inference.jobs writing.composing",
         "With `verify`, or for `whole` documents, a summary is [put together](summarizing.qmd) from the sentences of "
         "several drafts. `verify` also takes the checker's settings, and raises its default `threshold` to 0.8.",
     ),
@@ -54,9 +54,9 @@ SECTIONS = {
         "checking.checker checking.entailer",
         "The [checker](checking.qmd) says whether a document supports each sentence of its summary.",
     ),
-    "A run and its report": ("pipeline.configs", "[The run folder](runs.qmd) describes what a run writes."),
+    "A run and its report": ("training.configs", "[The run folder](runs.qmd) describes what a run writes."),
     "Reinforcement learning": (
-        "rl.loop rl.reinforce rl.policy rl._sampling rl.self_critical rl.baselines",
+        "rl.loop rl.reinforce rl.policy models.sampling rl.self_critical rl.baselines",
         "Each *update* samples summaries of a batch of documents, scores them with the reward, and makes the "
         "better ones likelier ([chapter 6](../06_rl.ipynb)). A token's *return* is its own reward and the "
         "discounted rewards of the tokens after it ([chapter 3](../03_reinforce.ipynb)).",
@@ -67,12 +67,12 @@ SECTIONS = {
         "they earn as much as the prediction then suffers ([chapter 4](../04_reward.ipynb)).",
     ),
     "Training for true summaries": (
-        "reward.gate reward.guards pipeline._warm_start",
+        "reward.gate reward.guards training.warm_start",
         "The *gate* pays only for sentences that a checker passes, the *guards* fine tricks that would raise the "
         "reward, and the *warm start* is a short supervised stage before RL ([chapter 13](../13_truth.ipynb)).",
     ),
     "Other rewards": (
-        "pipeline.rewards reward.reference reward.support",
+        "reward.registry reward.reference reward.support",
         "[Commands](commands.qmd) lists the rewards. `support` says how far each word follows from the document "
         "([chapter 11](../11_metric.ipynb)).",
     ),
@@ -84,9 +84,9 @@ SECTIONS = {
         "sft.pointer",
         "This small network writes words or copies them from the document ([chapter 9](../09_bertscore_rl.ipynb)).",
     ),
-    "Training with TRL": ("pipeline._trl", "These are further keywords of `selfsum.trl_reward`."),
+    "Training with TRL": ("training.trl", "These are further keywords of `selfsum.trl_reward`."),
     "Metrics": ("metrics.base", "[Automatic metrics](metrics.qmd) says what each one measures."),
-    "Serving": ("apps._server", "[Serving](serving.qmd) describes the endpoints."),
+    "Serving": ("apps.server", "[Serving](serving.qmd) describes the endpoints."),
     "Rating": ("human.building", "These are keywords of `open_study`. [Rating](rating.qmd) gives their flags."),
 }
 OPENING = """\

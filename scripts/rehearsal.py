@@ -12,10 +12,10 @@ from unittest.mock import patch
 from tiny_models import save_encoder, save_writer
 
 from selfsum.data.corpus import head, load_corpus
-from selfsum.data.export import write_rows, write_text
+from selfsum.data.output import write_rows, write_text
 from selfsum.data.sources import short_name
-from selfsum.reproduction._home import Home
-from selfsum.reproduction._stages import homes_of, hub_models, stages
+from selfsum.reproduction.chapter_folder import Home
+from selfsum.reproduction.stages import homes_of, hub_models, stages
 
 # Only counts change, and the width of the one network that is built from scratch.
 _BRIEF = {"updates": 2}

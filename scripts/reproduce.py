@@ -14,13 +14,13 @@ import rehearsal
 from jupyter_client import KernelManager
 
 from selfsum.data.corpus import load_corpus
-from selfsum.data.export import write_text
+from selfsum.data.output import write_text
 from selfsum.errors import SelfsumError, say
 from selfsum.models.loading import load_config
-from selfsum.reproduction._cost import Cost
-from selfsum.reproduction._home import Home, read_sizes
-from selfsum.reproduction._page import write_page
-from selfsum.reproduction._stages import STAGES, Stage, homes_of, hub_models, stages
+from selfsum.reproduction.chapter_folder import Home, read_sizes
+from selfsum.reproduction.cost import Cost
+from selfsum.reproduction.page import write_page
+from selfsum.reproduction.stages import STAGES, Stage, homes_of, hub_models, stages
 from selfsum.runs.folder import Run
 
 CHAPTERS = Path(__file__).resolve().parents[1] / "nbs"

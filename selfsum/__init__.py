@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from .checking.apply import check
     from .errors import SelfsumError
     from .metrics.evaluation import evaluate
-    from .pipeline._exporting import export
-    from .pipeline._trl import trl_reward
-    from .pipeline.apply import summarize
-    from .pipeline.finetune import finetune
-    from .pipeline.train import train
+    from .inference.exporting import export
+    from .training.trl import trl_reward
+    from .inference.summarize import summarize
+    from .training.finetune import finetune
+    from .training.train import train
     from .reward.predictor import PredictorReward
 
 __all__ = [
@@ -34,11 +34,11 @@ _HOMES = {
     "SelfsumError": "errors",
     "check": "checking.apply",
     "evaluate": "metrics.evaluation",
-    "export": "pipeline._exporting",
-    "finetune": "pipeline.finetune",
-    "summarize": "pipeline.apply",
-    "train": "pipeline.train",
-    "trl_reward": "pipeline._trl",
+    "export": "inference.exporting",
+    "finetune": "training.finetune",
+    "summarize": "inference.summarize",
+    "train": "training.train",
+    "trl_reward": "training.trl",
 }
 
 

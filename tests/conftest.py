@@ -101,17 +101,17 @@ def cuda(monkeypatch):
     import torch
     from simulated_cuda import CUDA, SimulatedCuda
 
-    from selfsum.models import _devices
+    from selfsum.models import devices
 
     if torch.accelerator.is_available():
         pytest.skip("The other tests run on the real device.")
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
     monkeypatch.setattr(torch.cuda.device, "__enter__", lambda *_: None)
     monkeypatch.setattr(torch.cuda.device, "__exit__", lambda *_: None)
-    token = _devices._chosen.set(CUDA)
+    token = devices._chosen.set(CUDA)
     with SimulatedCuda() as mode:
         yield mode
-    _devices._chosen.reset(token)
+    devices._chosen.reset(token)
 
 
 @pytest.fixture(scope="session")

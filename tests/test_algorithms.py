@@ -10,20 +10,20 @@ from test_train import same_weights
 
 import selfsum
 from selfsum import SelfsumError
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.predictor import Predictor, PredictorSettings
-from selfsum.pipeline.configs import plan_finetuning, plan_training
-from selfsum.pipeline.rewards import RewardChoice, build_reward
 from selfsum.reward.credit import Credit
 from selfsum.reward.mix import fit_mix
 from selfsum.reward.reference import BertScoreReward
+from selfsum.reward.registry import RewardChoice, build_reward
 from selfsum.reward.spans import earn
 from selfsum.rl.baselines import Critic, critic_losses, gae, leave_one_out
 from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Policy
 from selfsum.rl.reinforce import discounted_returns
 from selfsum.runs.checkpoints import load_checkpoint
+from selfsum.training.configs import plan_finetuning, plan_training
 
 DOCUMENT, REFERENCE = "The council closed the old bridge on Monday.", "The bridge is shut."
 

@@ -17,12 +17,12 @@ from metrics import toy_bert
 from rehearsal import judgements
 
 from selfsum.data.corpus import head, load_corpus
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
 from selfsum.human.store import Store
 from selfsum.human.study import Question
-from selfsum.pipeline.configs import plan_training
 from selfsum.rl.reinforce import KLStrategy
 from selfsum.runs.folder import Run
+from selfsum.training.configs import plan_training
 
 # A chapter's test is a function `test_chapter_<number>_...` in this file, or is in the files named here.
 TESTED_ELSEWHERE = {

@@ -21,8 +21,8 @@ from selfsum.checking.checker import DEFAULT_CHECKER, Checker
 from selfsum.checking.entailer import Entailer
 from selfsum.checking.evidence import premise
 from selfsum.cli.main import main
-from selfsum.data.export import write_rows
-from selfsum.data.labelled import labelled_sets
+from selfsum.data.output import write_rows
+from selfsum.experiments.labelled import labelled_sets
 from selfsum.metrics.evaluation import metric_names
 
 pytest_plugins = ["browser"]

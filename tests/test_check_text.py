@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from selfsum.checking.claims import Claim
 from selfsum.checking.evidence import Index, premise
-from selfsum.sentences import sentences
+from selfsum.text.sentences import sentences
 
 
 def texts(text):

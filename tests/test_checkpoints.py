@@ -13,7 +13,7 @@ import selfsum
 from selfsum import PredictorReward, SelfsumError
 from selfsum.metrics.base import MetricSettings
 from selfsum.metrics.bertscore import BertScorer
-from selfsum.models._fingerprint import weights_fingerprint
+from selfsum.models.fingerprint import weights_fingerprint
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.loading import load_tokenizer
 from selfsum.models.tokens import tokenize

@@ -12,7 +12,7 @@ import pytest
 
 import selfsum
 from selfsum.cli.main import main
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
 
 pytest_plugins = ["browser"]
 

@@ -11,8 +11,8 @@ import pytest
 from selfsum import SelfsumError
 from selfsum.data.columns import standardize
 from selfsum.data.corpus import load_corpus
-from selfsum.data.export import write_rows
 from selfsum.data.files import FileSettings, read_rows
+from selfsum.data.output import write_rows
 from selfsum.data.sources import SourceSettings, open_splits
 
 CLEAN = [

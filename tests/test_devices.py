@@ -9,11 +9,11 @@ from simulated_cuda import CUDA
 
 import selfsum
 from selfsum import PredictorReward, SelfsumError
-from selfsum.models import _devices
+from selfsum.models import devices
 from selfsum.models.kinds import load_summarizer
-from selfsum.pipeline.configs import announce, plan_training
 from selfsum.rl.policy import Policy, PolicySettings
 from selfsum.sft import trainer
+from selfsum.training.configs import announce, plan_training
 
 DOCUMENTS = ["Bus late.", "The council closed the old bridge on Monday. It will open again in May."]
 
@@ -112,7 +112,7 @@ def test_a_gpu_that_torch_cannot_use_is_mentioned_once(bart, tmp_path, monkeypat
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    caches = _devices.unusable_gpu, _devices.mention_unusable_gpu
+    caches = devices.unusable_gpu, devices.mention_unusable_gpu
     try:
         [own.cache_clear() for own in caches], load_summarizer(bart), load_summarizer(bart)
     finally:

@@ -4,8 +4,8 @@ import pytest
 
 import selfsum
 from selfsum.errors import SelfsumError
-from selfsum.pipeline.configs import plan_finetuning
 from selfsum.runs.folder import default_folder
+from selfsum.training.configs import plan_finetuning
 
 
 @pytest.mark.parametrize(

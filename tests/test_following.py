@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from selfsum.models import _following
+from selfsum.models import teacher_forcing
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.loading import load_tokenizer
 from selfsum.rl.policy import Policy, PolicySettings
@@ -42,7 +42,7 @@ def test_a_decoder_only_model_gives_what_it_gives_each_summary_alone(family, gpt
         logits[:, policy.tokenizer.all_special_ids] = -torch.inf
         plain.append(logits.log_softmax(-1)[range(5), episode.actions])
     torch.testing.assert_close(policy.taken(rollout)[0], torch.cat(plain), atol=1e-4, rtol=0)
-    assert _following.packable(policy.model, 80) == packs
+    assert teacher_forcing.packable(policy.model, 80) == packs
 
 
 @pytest.mark.parametrize("family", ["bart", "t5", "gpt2"])
@@ -65,8 +65,8 @@ def test_logits_in_pieces_give_the_same_gradient_and_no_cache_is_made(family, re
 
     whole = gradient()
     assert max(sizes) == 30 * 500 and logits_kept()
-    monkeypatch.setitem(_following.MOST_LOGITS, "cpu", 7 * 500)
-    monkeypatch.setitem(_following.MOST_LOGITS, "other", 7 * 500)
+    monkeypatch.setitem(teacher_forcing.MOST_LOGITS, "cpu", 7 * 500)
+    monkeypatch.setitem(teacher_forcing.MOST_LOGITS, "other", 7 * 500)
     sizes.clear(), saved.clear()
     torch.testing.assert_close(gradient(), whole, atol=1e-4, rtol=1e-4)
     assert max(sizes) == 7 * 500 and not logits_kept() and set(caches) == {None}

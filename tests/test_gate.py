@@ -7,13 +7,13 @@ from test_train import same_weights
 import selfsum
 from selfsum import SelfsumError
 from selfsum.checking.entailer import Entailer
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
 from selfsum.models.kinds import load_summarizer
-from selfsum.pipeline import _warm_start
-from selfsum.pipeline._composing import Composer
 from selfsum.reward.gate import Gated, GateSettings
 from selfsum.reward.spans import Rewards, Span
-from selfsum.text import split_words
+from selfsum.text.words import split_words
+from selfsum.training import warm_start
+from selfsum.writing.composing import Composer
 
 
 def test_the_gate_by_hand(random_checker, monkeypatch):
@@ -72,7 +72,7 @@ def test_drafts_are_stored_and_the_run_resumes_exactly(warm, t5, monkeypatch, tm
         selfsum.train("sample", **settings)
     stopped_after(1, monkeypatch, selfsum.train, dataset="sample", **settings)
     resumed = selfsum.train("sample", **settings)
-    assert drafted == [_warm_start._AT_A_TIME, 2]
+    assert drafted == [warm_start._AT_A_TIME, 2]
     assert same_weights(resumed.model, selfsum.train("sample", out=tmp_path / "unbroken", **settings).model)
 
 

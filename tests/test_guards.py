@@ -5,10 +5,10 @@ import pytest
 from selfsum import PredictorReward
 from selfsum.data.corpus import head, load_corpus
 from selfsum.metrics.habits import habits
-from selfsum.pipeline.configs import plan_training
 from selfsum.reward.guards import GuardSettings, guard
 from selfsum.reward.spans import Rewards, Span
-from selfsum.text import split_words
+from selfsum.text.words import split_words
+from selfsum.training.configs import plan_training
 
 QUICK = plan_training({"dataset": "sample", "preset": "quick"})[0]
 

@@ -17,7 +17,9 @@ def send_and_be_interrupted(stream, kind, *arguments, **options):
 
 session.send = send_and_be_interrupted
 """
-AS_A_CHAPTER = "from selfsum.parameters import check_parameters\ncheck_parameters(globals(), set(globals()))"
+AS_A_CHAPTER = (
+    "from selfsum.experiments.parameters import check_parameters\ncheck_parameters(globals(), set(globals()))"
+)
 # The handler of the last request must not stay in force for later cells.
 INTERRUPTIBLE = "assert signal.getsignal(signal.SIGINT) is signal.default_int_handler"
 

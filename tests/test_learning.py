@@ -12,7 +12,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import selfsum
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
 from selfsum.reward.predictor import summary_scores
 
 TOPICS, FILLERS = ["ferry", "bridge", "choir", "storm"], ["the", "a", "of", "and", "in", "on", "to", "by"]

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import selfsum
-from selfsum.models._length import endings, is_whole, loops
 from selfsum.models.kinds import load_summarizer
-from selfsum.pipeline.configs import plan_training
+from selfsum.models.length import endings, is_whole, loops
+from selfsum.training.configs import plan_training
 
 LONG = "The council closed the old bridge on Monday after a survey found cracks. " * 12
 

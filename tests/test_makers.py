@@ -7,11 +7,11 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from selfsum.data import _makers
-from selfsum.data._makers import published_rows
 from selfsum.data.corpus import load_corpus
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
 from selfsum.errors import SelfsumError
+from selfsum.experiments import published_data
+from selfsum.experiments.published_data import published_rows
 
 ARTICLE, TRUE, FALSE = "The ferry to Orm sank at dawn.", "A ferry sank.", "A French ferry sank on Monday."
 BUMP = [{"id": 0, "article_id": 7, "article": ARTICLE, "reference_summary": TRUE, "edited_summary": FALSE}]
@@ -95,8 +95,10 @@ def site(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setitem(_makers.SOURCES, "bump", _makers.SOURCES["bump"]._replace(urls=[f"{url}/pairs.json"]))
-        monkeypatch.setattr(_makers, "SCITLDR", url)
+        monkeypatch.setitem(
+            published_data.SOURCES, "bump", published_data.SOURCES["bump"]._replace(urls=[f"{url}/pairs.json"])
+        )
+        monkeypatch.setattr(published_data, "SCITLDR", url)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield folder
@@ -116,5 +118,5 @@ def test_scitldr_becomes_a_corpus(site):
     for split in ("train", "dev", "test"):
         row = {"paper_id": split, "source": [f"We study {split}. ", "It works."], "target": ["It works", "Good"]}
         write_rows([row], site / f"{split}.jsonl")
-    (found,) = load_corpus(_makers.scitldr()).validation
+    (found,) = load_corpus(published_data.scitldr()).validation
     assert (found["document"], found["references"]) == ("We study dev. It works.", ["It works", "Good"])

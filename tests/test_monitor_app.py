@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 
 import selfsum
 from selfsum.cli.main import main
-from selfsum.pipeline._conclusion import conclusion
-from selfsum.pipeline.report import Report
+from selfsum.report.conclusion import conclusion
+from selfsum.report.page import Report
 from selfsum.runs.folder import Run
 
 pytest_plugins = ["browser"]

@@ -8,10 +8,10 @@ from safetensors.torch import load_file
 
 import selfsum
 from selfsum import SelfsumError
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
+from selfsum.experiments.summeval import before_and_after, summaries_of
 from selfsum.models.kinds import load_summarizer
-from selfsum.models.pointer import START, PointerConfig, PointerGenerator
-from selfsum.pipeline.summeval import before_and_after, summaries_of
+from selfsum.models.pointer.network import START, PointerConfig, PointerGenerator
 from selfsum.rl.policy import Policy, PolicySettings
 from selfsum.runs.checkpoints import load_checkpoint
 from selfsum.sft.trainer import summed_loss

@@ -5,8 +5,8 @@ import torch
 import transformers
 
 from selfsum import PredictorReward, SelfsumError
-from selfsum.models import _linear
-from selfsum.models._adapters import make_trainable, merged
+from selfsum.models import linear
+from selfsum.models.adapters import make_trainable, merged
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.predictor import Pair, Predictor, PredictorSettings
 from selfsum.reward.letter import letter_t_reward
@@ -100,10 +100,10 @@ def test_products_through_onednn_give_the_same_loss_and_gradients(family, reques
         loss = model(ids, labels=ids).loss
         return loss, torch.autograd.grad(loss, list(model.parameters()))
 
-    usual, product, calls = run(), _linear._product, []
-    monkeypatch.setattr(_linear, "_LEAST_WEIGHTS", 1)
-    monkeypatch.setattr(_linear, "_onednn_is_faster", lambda: True)
-    monkeypatch.setattr(_linear, "_product", lambda *given: calls.append(1) or product(*given))
+    usual, product, calls = run(), linear._product, []
+    monkeypatch.setattr(linear, "_LEAST_WEIGHTS", 1)
+    monkeypatch.setattr(linear, "_onednn_is_faster", lambda: True)
+    monkeypatch.setattr(linear, "_product", lambda *given: calls.append(1) or product(*given))
     torch.testing.assert_close(run(), usual, atol=1e-4, rtol=1e-4)
     assert calls
 
@@ -125,8 +125,8 @@ def test_a_cpu_without_bf16_gives_the_same_products_and_gradients(rows, learning
     leaves = [inputs.requires_grad_(), *[bias.requires_grad_(learning)] * learning]
 
     def results(lacks):
-        monkeypatch.setattr(_linear, "_lacks_bf16", lambda: lacks)
-        outputs = _linear.linear(inputs, weight, bias)
+        monkeypatch.setattr(linear, "_lacks_bf16", lambda: lacks)
+        outputs = linear.linear(inputs, weight, bias)
         return outputs, *torch.autograd.grad(outputs.square().sum(), leaves)
 
     torch.testing.assert_close(results(True), results(False), atol=0.1, rtol=0.02)

@@ -19,16 +19,16 @@ from matplotlib.figure import Figure
 import selfsum
 from selfsum import SelfsumError
 from selfsum.cli.main import main
-from selfsum.data import _objects, _tables
-from selfsum.data._reading import Reader, column
+from selfsum.data import json_rows, tables
 from selfsum.data.corpus import load_corpus
-from selfsum.data.export import check_output, write_rows
 from selfsum.data.files import FileSettings, read_rows
+from selfsum.data.output import check_output, write_rows
+from selfsum.data.reading import Reader, column
 from selfsum.metrics.meteor import _align
 from selfsum.metrics.rouge import rouge
-from selfsum.metrics.tokens import stemmer
 from selfsum.models.kinds import load_summarizer
 from selfsum.runs.folder import read_settings
+from selfsum.text.lexicon import stemmer
 
 REFERENCES = ["It's shut, for now.", 'They say "no".\nFog fell.']
 
@@ -99,7 +99,7 @@ def test_an_array_that_is_longer_than_one_reading(tmp_path, indent):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "text"), [(_objects, "a.json", '{\n"text": "'), (_tables, "a.csv", "text\n")]
+    ("module", "name", "text"), [(json_rows, "a.json", '{\n"text": "'), (tables, "a.csv", "text\n")]
 )
 def test_an_endless_row_is_refused(tmp_path, monkeypatch, module, name, text):
     monkeypatch.setattr(module, "MAX_ROW", 1000)

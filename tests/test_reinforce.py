@@ -12,13 +12,19 @@ from selfsum.models.summarizer import Summarizer
 from selfsum.rl.policy import Episode, Policy, PolicySettings, Rollout
 from selfsum.rl.reinforce import (
     ReinforceSettings,
-    batch_returns,
     discounted_returns,
     distance,
+    end_value,
     gradient_step,
     less_distance,
-    reinforce_loss,
+    returns_of,
+    standardized,
+    weighted_loss,
 )
+
+
+def batch_returns(rewards, settings):
+    return returns_of(rewards, settings.gamma, end_value(rewards, settings))
 
 
 def test_returns_by_hand():
@@ -73,7 +79,8 @@ def gradient(policy, rollouts, rewards, beta=0.3, **values):
     optimizer, seen = torch.optim.SGD(policy.model.parameters(), lr=0), []
     optimizer.register_step_pre_hook(lambda *_: seen.extend(w.grad.flatten() for w in policy.model.parameters()))
     chosen = ReinforceSettings(**values)
-    loss = reinforce_loss(batch_returns(less_distance(rewards, policy, rollouts, beta, chosen), chosen), chosen)
+    returns = batch_returns(less_distance(rewards, policy, rollouts, beta, chosen), chosen)
+    loss = weighted_loss(standardized(returns, returns) if chosen.normalize_returns else returns)
     logged = gradient_step(policy, optimizer, Accelerator(), rollouts, loss, beta, chosen)
     return torch.cat(seen) if seen else None, logged
 

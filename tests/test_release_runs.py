@@ -13,9 +13,9 @@ from conftest import ROOT
 
 from selfsum.cli.main import main
 from selfsum.models.loading import default_device
-from selfsum.pipeline import presets
-from selfsum.pipeline.configs import plan_finetuning, plan_training
 from selfsum.runs.folder import Run
+from selfsum.training import presets
+from selfsum.training.configs import plan_finetuning, plan_training
 
 pytestmark = pytest.mark.skipif(
     default_device().type != "cpu" or not torch.backends.mkl.is_available(),

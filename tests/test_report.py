@@ -5,8 +5,8 @@ import re
 import pytest
 
 import selfsum
-from selfsum.pipeline._conclusion import conclusion
-from selfsum.pipeline.report import Report
+from selfsum.report.conclusion import conclusion
+from selfsum.report.page import Report
 
 pytest_plugins = ["browser"]
 
@@ -51,7 +51,7 @@ def test_the_verdict(comparison, verdict):
 
 
 def test_the_table_says_which_way_each_clear_change_went(trained, monkeypatch):
-    monkeypatch.setattr("selfsum.pipeline.report.read_comparison", lambda _: invented(true=0.9, repeats=0.3, words=30))
+    monkeypatch.setattr("selfsum.report.page.read_comparison", lambda _: invented(true=0.9, repeats=0.3, words=30))
     assert re.findall(r"</b> (\w*)", Report(trained).table()) == ["better", "worse", ""]
 
 

@@ -16,16 +16,16 @@ import reproduce
 from conftest import ROOT
 
 from selfsum.data.corpus import load_corpus
-from selfsum.data.export import write_rows, write_text
+from selfsum.data.output import write_rows, write_text
 from selfsum.errors import SelfsumError
 from selfsum.human.building import open_study
 from selfsum.human.study import Question
-from selfsum.reproduction import _cost
-from selfsum.reproduction._exhibits import Line
-from selfsum.reproduction._home import Home, read_sizes
-from selfsum.reproduction._page import write_page
-from selfsum.reproduction._sizes import GridSizes, SummevalSizes
-from selfsum.reproduction._stages import paper_jobs, stages
+from selfsum.reproduction import cost as costs
+from selfsum.reproduction.chapter_folder import Home, read_sizes
+from selfsum.reproduction.exhibits import Line
+from selfsum.reproduction.page import write_page
+from selfsum.reproduction.sizes import GridSizes, SummevalSizes
+from selfsum.reproduction.stages import paper_jobs, stages
 
 # Every numbered table and figure of the two papers, but for three screenshots and two diagrams.
 TABLES = {"thesis": "3.1 3.2 4.1 4.2 5.1 6.1 6.2 6.3 6.4", "paper": "1 2 3 4 5 6"}
@@ -176,7 +176,7 @@ def test_the_cost_comes_from_a_trial_that_leaves_no_run(bart):
     sizes = {"supervised": small | {"model": bart, "optimizer": "adamw"}, "rl": small | {"eos_ban": 2}}
     home = reproduce.resize(Home.at("sample", "thesis"), sizes)
     chain = [stage for stage in stages(home) if stage.name in ("summarizer", "predictor", "rl")]
-    cost = _cost.Cost(chain, home.folder / "timings.json")
+    cost = costs.Cost(chain, home.folder / "timings.json")
     assert cost.table(lambda _: "to do").count("not timed") == 3
     cost.measure(lambda _: True)
     assert {path.name for path in home.folder.iterdir()} == {"sizes.json", "timings.json"}
@@ -198,7 +198,7 @@ def test_the_chain_goes_on_after_a_failure_and_does_without_references(rows, tmp
 
     monkeypatch.setattr(reproduce, "kernel", lambda _: nullcontext(SimpleNamespace(run=run)))
     monkeypatch.setattr(reproduce, "load_config", lambda _: None)
-    monkeypatch.setattr(_cost, "_parameters", lambda _: 1)
+    monkeypatch.setattr(costs, "_parameters", lambda _: 1)
     with pytest.raises(SelfsumError, match="The stage rl failed: It broke"):
         reproduce.main([str(data)])
     reproduce.main([str(data), "--until", "summeval"])

@@ -14,14 +14,14 @@ from test_train import same_weights
 import selfsum
 from selfsum import SelfsumError
 from selfsum.cli.main import main
-from selfsum.data.export import write_rows
-from selfsum.pipeline import presets
-from selfsum.pipeline.configs import plan_training
-from selfsum.pipeline.report import Report
-from selfsum.reward._fingerprint import fingerprint
+from selfsum.data.output import write_rows
+from selfsum.report.page import Report
+from selfsum.reward.fingerprint import fingerprint
 from selfsum.rl.loop import Trainer
 from selfsum.runs.folder import Run
 from selfsum.sft.bookkeeping import Bookkeeper
+from selfsum.training import presets
+from selfsum.training.configs import plan_training
 
 
 @pytest.fixture

@@ -12,16 +12,16 @@ from test_train import same_weights
 import selfsum
 from selfsum import PredictorReward
 from selfsum.models.kinds import load_summarizer
-from selfsum.pipeline.configs import plan_training
-from selfsum.pipeline.rewards import build_reward
 from selfsum.reward.about import About
 from selfsum.reward.credit import Credit
 from selfsum.reward.guards import Guarded, GuardSettings
 from selfsum.reward.mix import Mix
+from selfsum.reward.registry import build_reward
 from selfsum.reward.spans import align, earn
 from selfsum.reward.support import Support
 from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Episode, Policy
+from selfsum.training.configs import plan_training
 
 DOCUMENT, SUMMARY = "The council closed the old bridge on Monday.", "Unbelievably long words"
 
@@ -108,7 +108,7 @@ def test_each_role_has_its_own_limit_and_precision(tiny, capsys):
 
 NEW_REWARD = """
 from dataclasses import dataclass
-from selfsum.reward._kinds import Kind
+from selfsum.reward.kinds import Kind
 from selfsum.reward.about import About
 from selfsum.settings import Settings
 
@@ -119,8 +119,8 @@ class Own(Settings):
 _KINDS = [Kind(About("flat", dense=True), lambda own, _: lambda d, s: [own.pay] * len(s), Own)]
 """
 USE = """
-from selfsum.pipeline.configs import plan_training
-from selfsum.pipeline.rewards import build_reward
+from selfsum.training.configs import plan_training
+from selfsum.reward.registry import build_reward
 config, run, _ = plan_training({"dataset": "sample", "reward": "flat", "pay": "3"})
 print(config.algorithm, run.folder.name, build_reward(config, {})([""], [""]))
 """
@@ -129,7 +129,7 @@ print(config.algorithm, run.folder.name, build_reward(config, {})([""], [""]))
 def test_a_new_reward_is_one_module_and_one_line(tmp_path):
     package = shutil.copytree(ROOT / "selfsum", tmp_path / "selfsum")
     (package / "reward" / "flat.py").write_text(NEW_REWARD)
-    listing = package / "pipeline" / "rewards.py"
+    listing = package / "reward" / "registry.py"
     listing.write_text(listing.read_text(encoding="utf-8").replace("_NOTEBOOKS = (", '_NOTEBOOKS = ("flat", '), "utf-8")
     done = subprocess.run([sys.executable, "-c", USE], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "reinforce flat [3.0]\n", done.stderr
@@ -141,4 +141,4 @@ def test_guards_that_a_program_asked_of_the_trainer_still_apply(bart):
     torch.manual_seed(0)
     logged = trainer.step([DOCUMENT] * 16)
     assert (logged["raw_reward"], logged["reward"]) == pytest.approx((1, 0.98))  # all were cut at the cap
-    assert trainer.target_words == pytest.approx(logged["words"]) == trainer.state()["target_words"]
+    assert pytest.approx(logged["words"]) == trainer.state()["target_words"]

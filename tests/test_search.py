@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from selfsum import PredictorReward
-from selfsum.pipeline.configs import plan_training
+from selfsum.experiments import grid
+from selfsum.experiments.grid_findings import findings, lead, worded
+from selfsum.experiments.grid_plots import plot_grid
 from selfsum.reward.idf import IDF
 from selfsum.runs.folder import Run
-from selfsum.search import grid
-from selfsum.search.findings import findings, verdict
-from selfsum.search.plots import plot_grid
+from selfsum.training.configs import plan_training
 
 ROWS = [
     {"document": "The council closed the old bridge on Monday.", "references": ["Council closes the bridge"]},
@@ -72,7 +72,7 @@ def noise(rng, documents, **settings):
 @pytest.mark.parametrize(("documents", "most"), [(3, 0), (20, 0.1)])
 def test_pure_noise_seldom_gets_a_verdict(documents, most):
     rng = np.random.default_rng(0)
-    verdicts = [verdict([noise(rng, documents)], [noise(rng, documents)])[1] for _ in range(60)]
+    verdicts = [worded(lead([noise(rng, documents)], [noise(rng, documents)]))[1] for _ in range(60)]
     assert np.mean([own != "inconclusive" for own in verdicts]) <= most
 
 

@@ -15,12 +15,12 @@ from fastapi.testclient import TestClient
 
 import selfsum
 from selfsum import SelfsumError
-from selfsum.apps._server import ServerSettings, create_app, load_app
+from selfsum.apps.server import ServerSettings, create_app, load_app
 from selfsum.cli.main import main
-from selfsum.models._engine import open_summarizer
+from selfsum.inference.streaming import Job
+from selfsum.models.exported import open_summarizer
 from selfsum.models.kinds import load_summarizer
-from selfsum.pipeline._streaming import Job
-from selfsum.rl._sampling import Sampler, SamplerSettings
+from selfsum.models.sampling import Sampler, SamplerSettings
 
 NEWS = "The ferry to Orm ran aground at dawn. Nobody was hurt."
 
@@ -201,6 +201,6 @@ def test_a_port_in_use_and_a_missing_extra_are_one_line(bart, monkeypatch, capsy
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["serve", bart, "--port", str(taken.getsockname()[1])]) == 1
     assert "Cannot listen on 127.0.0.1" in capsys.readouterr().err
-    monkeypatch.delitem(sys.modules, "selfsum.apps._server")
+    monkeypatch.delitem(sys.modules, "selfsum.apps.server")
     monkeypatch.setitem(sys.modules, "fastapi", None)
     assert main(["serve", bart]) == 1 and 'pip install ".[serve]"' in capsys.readouterr().err

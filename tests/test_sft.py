@@ -12,14 +12,14 @@ from test_train import logged, same_weights
 
 import selfsum
 from selfsum import SelfsumError
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.positions import extend_positions
 from selfsum.models.predictor import Pair
-from selfsum.pipeline.configs import plan_finetuning, plan_training
 from selfsum.runs.folder import Run
 from selfsum.sft import trainer
 from selfsum.sft.bookkeeping import Bookkeeper
+from selfsum.training.configs import plan_finetuning, plan_training
 
 
 @pytest.fixture

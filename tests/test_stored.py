@@ -15,7 +15,7 @@ import selfsum
 from selfsum.errors import SelfsumError
 from selfsum.human.building import open_study
 from selfsum.human.store import Store
-from selfsum.pipeline.report import Report
+from selfsum.report.page import Report
 from selfsum.runs.folder import Run
 
 

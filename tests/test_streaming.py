@@ -17,10 +17,10 @@ from test_processes import launch
 
 import selfsum
 from selfsum.cli.main import main
-from selfsum.data.export import json_lines, write_rows
 from selfsum.data.files import read_rows
+from selfsum.data.output import json_lines, write_rows
+from selfsum.inference.streaming import Job
 from selfsum.models.summarizer import Summarizer
-from selfsum.pipeline._streaming import Job
 
 
 @pytest.fixture(autouse=True)

@@ -8,11 +8,12 @@ import torch
 import transformers
 
 from selfsum import SelfsumError
+from selfsum.checking.evidence import premise
 from selfsum.cli.main import main
-from selfsum.data.export import write_rows
-from selfsum.data.judged import judged_rows
+from selfsum.data.output import write_rows
+from selfsum.experiments.judged import judged_rows
 from selfsum.metrics.correlation import correlation, pooled_auc
-from selfsum.reward.entailment import Entailment, premises
+from selfsum.reward.entailment import Entailment
 from selfsum.reward.support import Support, smoothed
 
 DOCUMENT = "The council closed the old bridge on Monday."
@@ -55,9 +56,9 @@ def test_wrapping_the_document_changes_no_support(t5, classifier):
     assert wrapped.support == pytest.approx(plain.support, abs=1e-6)
 
 
-def test_a_premise_has_three_sentences_at_most_from_anywhere_in_the_document():
+def test_a_premise_keeps_to_its_words_and_comes_from_anywhere_in_the_document():
     document = "Rain fell. " * 5000 + "Ann swam. Bob ran. Cat slept. Dan sang."
-    assert premises(document, ["Dan sang, Bob ran, Ann swam and Cat", "zebras"]) == [
+    assert [premise(document, claim, 6) for claim in ("Dan sang, Bob ran, Ann swam and Cat", "zebras")] == [
         "Ann swam. Bob ran. Dan sang.",
         "Rain fell.",
     ]

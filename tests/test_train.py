@@ -16,12 +16,12 @@ from safetensors.torch import load_file
 import selfsum
 from selfsum import SelfsumError
 from selfsum.data.corpus import load_corpus
-from selfsum.data.export import write_rows
-from selfsum.pipeline.configs import plan_training
-from selfsum.pipeline.report import Report
+from selfsum.data.output import write_rows
+from selfsum.report.page import Report
 from selfsum.rl.loop import Trainer
 from selfsum.runs.checkpoints import load_checkpoint, save_checkpoint
 from selfsum.runs.folder import Run
+from selfsum.training.configs import plan_training
 
 
 def same_weights(first, second):

@@ -8,13 +8,13 @@ from conftest import ROOT
 
 import selfsum
 from selfsum import PredictorReward, SelfsumError
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
 from selfsum.models.kinds import load_summarizer
-from selfsum.pipeline.configs import plan_training
-from selfsum.pipeline.rewards import build_reward
 from selfsum.reward.gate import Gated
+from selfsum.reward.registry import build_reward
 from selfsum.rl.loop import Trainer
 from selfsum.rl.policy import Episode, Policy
+from selfsum.training.configs import plan_training
 
 trl = pytest.importorskip("trl")
 

@@ -12,13 +12,13 @@ from selfsum import SelfsumError
 from selfsum.checking.checker import Checker
 from selfsum.checking.entailer import Entailer, Reading
 from selfsum.cli.main import main
-from selfsum.data.export import write_rows
+from selfsum.data.output import write_rows
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.predictor import Predictor
-from selfsum.pipeline._choosing import Candidate, choose
-from selfsum.pipeline._composing import Composer
-from selfsum.pipeline._parts import body, parts
-from selfsum.sentences import sentences
+from selfsum.text.sentences import sentences
+from selfsum.writing.choosing import Candidate, choose
+from selfsum.writing.composing import Composer
+from selfsum.writing.document_parts import body, parts
 
 NEWS = "He woke early. The ferry to Orm hit a sandbank at dawn.\nNobody was hurt. Tugs freed the ship by noon."
 STORY = " ".join(f"Sailor {i} mended net {i} on the quay." for i in range(90))

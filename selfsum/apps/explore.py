@@ -14,10 +14,10 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import streamlit as st
 
-from ._scoring import AFTERWARDS, Analysis, analyse, checked, load_checker, spans_of
 from .drawing import begin, heading, passage, problem
+from .explorer_cache import AFTERWARDS, Analysis, analyse, checked, load_checker, spans_of
 from ..checking.checker import DEFAULT_CHECKER, CheckerSettings
-from ..checking.review import shown
+from ..checking.verdicts import shown
 from ..data.corpus import head, load_corpus
 from ..data.files import Row
 from ..data.sources import SourceSettings

@@ -14,8 +14,8 @@ from typing import Any
 
 import streamlit as st
 
-from ._progress import Progress, read, state
 from .drawing import begin, heading, passage, problem
+from .progress import Progress, read, state
 from ..data.files import Row
 from ..display import as_html
 from ..errors import SelfsumError, say

@@ -14,8 +14,8 @@ from typing import Any
 
 import streamlit as st
 
-from ._clicks import FRAME, SCRIPT, STYLE
 from .drawing import begin
+from .rating_frame import FRAME, SCRIPT, STYLE
 from ..errors import SelfsumError, say
 from ..human.store import Store
 from ..human.study import Page, Question, Study, rater_name

@@ -13,7 +13,7 @@ from typing import Any, overload
 
 from .checker import DEFAULT_CHECKER, Checker, CheckerSettings
 from .verdicts import Check
-from ..data._reading import Source, pairs, take_reading
+from ..data.reading import Source, pairs, take_reading
 from ..errors import progress
 
 # %% ../../nbs/lib/checking/apply.ipynb #26be5c98

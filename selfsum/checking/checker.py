@@ -21,9 +21,9 @@ from .entailer import Entailer, EntailerSettings, Reading
 from .evidence import indexed
 from .verdicts import Check, Verdict
 from ..errors import SelfsumError
-from ..sentences import sentences
 from ..settings import bounded
-from ..text import Word
+from ..text.sentences import sentences
+from ..text.words import Word
 
 # %% ../../nbs/12_checking.ipynb #7c7accfd
 DEFAULT_CHECKER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"

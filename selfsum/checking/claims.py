@@ -13,7 +13,7 @@ from statistics import fmean
 from .evidence import Index
 from .facts import doubts
 from .wording import content, plain, recased, stems
-from ..text import Word, ngrams
+from ..text.words import Word, ngrams
 
 # %% ../../nbs/lib/checking/claims.ipynb #8c683ea1
 _PRONOUN = re.compile(r"\W*(?:he|she|it|they|his|her|its|their)\b", re.IGNORECASE)

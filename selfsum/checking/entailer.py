@@ -17,8 +17,8 @@ import transformers
 from torch import Tensor
 
 from ..errors import SelfsumError
-from ..models._devices import on_device
 from ..models.batches import like_lengths
+from ..models.devices import on_device
 from selfsum.models.loading import (
     DeviceSettings,
     load_config,

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from .wording import capitals, content, plain, recased, stems
-from ..sentences import sentences
-from ..text import ngrams, split_units
+from ..text.sentences import sentences
+from ..text.words import ngrams, split_units
 
 # %% ../../nbs/lib/checking/evidence.ipynb #b48bfa2b
 def _terms(text: str) -> list[str]:

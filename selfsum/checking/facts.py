@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple
 import regex
 
 from .wording import content, stems
-from ..lexicon import FUNCTION_WORDS, words
-from ..text import Word
+from ..text.lexicon import FUNCTION_WORDS, words
+from ..text.words import Word
 
 # %% ../../nbs/lib/checking/facts.ipynb #9955bd66
 _SMALL = (

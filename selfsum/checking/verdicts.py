@@ -6,11 +6,15 @@
 __all__ = ['Verdict', 'Check']
 
 # %% ../../nbs/lib/checking/verdicts.ipynb #394d1553
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .review import shown
-from ..text import Word
+import regex
+
+from .wording import content
+from ..display import as_html
+from ..text.words import Word
 
 # %% ../../nbs/lib/checking/verdicts.ipynb #ed746de3
 @dataclass(frozen=True)
@@ -51,3 +55,61 @@ class Check:
 
     def _repr_html_(self) -> str:
         return shown(self)
+
+# %% ../../nbs/lib/checking/verdicts.ipynb #21f74484
+STYLE = """<style>
+.selfsum-check{font:15px/1.5 system-ui,sans-serif;overflow-wrap:anywhere}
+.selfsum-check .claim{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(19em,100%),1fr));gap:.5em 2em;
+margin:.6em 0;padding:.6em .9em;border-left:4px solid #2e8b57;background:#8888880f;break-inside:avoid}
+.selfsum-check .claim.flagged{border-color:#d33;background:#dd333312}
+.selfsum-check p{margin:0 0 .35em}
+.selfsum-check small{display:block;font-size:.82em;opacity:.8}
+.selfsum-check mark{color:inherit;padding:0;background:#f5c40055;border-radius:2px}
+.selfsum-check mark.doubted{background:#dd333333;text-decoration:underline wavy #d33}
+.selfsum-check summary{cursor:pointer;font-size:.9em;opacity:.8}
+.selfsum-check details p{white-space:pre-wrap;margin:.5em 0}
+</style>"""
+
+
+def _marked(text: str, spans: Sequence[tuple[int, int]], kind: str = "match") -> str:
+    parts, done = [], 0
+    for start, end in spans:
+        parts += [as_html(text[done:start]), f'<mark class="{kind}">{as_html(text[start:end])}</mark>']
+        done = end
+    return "".join([*parts, as_html(text[done:])])
+
+
+def _unwrapped(text: str) -> str:
+    return str(regex.sub(r"\s", " ", text))
+
+
+def _claim(verdict: Verdict) -> str:
+    doubted = [(word.start - verdict.start, word.end - verdict.start) for word in verdict.doubted]
+    left = (
+        f"<small><b>{'Supported' if verdict.supported else 'Not supported'}</b> · support {verdict.support:.2f}</small>"
+    )
+    left += f'<p dir="auto">{_marked(_unwrapped(verdict.text), doubted, "doubted")}</p>'
+    if doubted:
+        left += f"<small>Doubted: {', '.join(as_html(_unwrapped(word.text)) for word in verdict.doubted)}</small>"
+    stems, right = set(content(verdict.text)), ""
+    for sentence in verdict.evidence:
+        shared = [word.span() for word in regex.finditer(r"\w+", sentence.text) if stems & set(content(word[0]))]
+        right += f'<p dir="auto">{_marked(_unwrapped(sentence.text), shared)}</p>'
+    right = f"<small>Evidence</small>{right or '<p>The document is blank.</p>'}"
+    return f'<div class="claim{"" if verdict.supported else " flagged"}"><div>{left}</div><div>{right}</div></div>'
+
+
+def claims_html(check: Check) -> str:
+    evidence = sorted({(own.start, own.end) for verdict in check.sentences for own in verdict.evidence})
+    claims = "".join(map(_claim, check.sentences)) or "<p>The summary has no sentence.</p>"
+    document = f'<p dir="auto">{_marked(check.document, evidence)}</p>'
+    return f"{claims}<details><summary>The whole document</summary>{document}</details>"
+
+
+def cautions_html(checks: Sequence[Check]) -> str:
+    return "".join(f"<p>{as_html(text)}</p>" for text in dict.fromkeys(own.caution for own in checks))
+
+
+def shown(check: Check) -> str:
+    "One check, for a notebook."
+    return f'{STYLE}<div class="selfsum-check">{claims_html(check)}{cautions_html([check])}</div>'

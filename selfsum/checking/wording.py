@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 
 import regex
 
-from ..lexicon import FUNCTION_WORDS, stemmer, words
+from ..text.lexicon import FUNCTION_WORDS, stemmer, words
 
 # %% ../../nbs/lib/checking/wording.ipynb #47f20ee1
 _REPAIRS = [

@@ -130,7 +130,7 @@ def rate(
     if report is None:
         return launch("selfsum.apps.rate", str(store.path), host=host, port=port)
 
-    from selfsum.human._verdicts import in_words
+    from selfsum.human.checker_agreement import in_words
     from selfsum.human.report import write_report
 
     tables, _ = write_report(store.ratings(), report, store.history())

@@ -14,11 +14,11 @@ from typing import Annotated
 from typer import Option
 
 from .options import DocumentColumn, Encoding, File, Sets, SkipRows, SummaryColumn, gather
-from ..data._reading import take_reading
-from ..data.export import OUTPUT_SUFFIXES, _check_output
 from ..data.files import Row
-from ..pipeline._streaming import Input, stream
-from ..text import Word
+from ..data.output import OUTPUT_SUFFIXES, check_output
+from ..data.reading import take_reading
+from ..inference.streaming import Input, stream
+from ..text.words import Word
 
 # %% ../../nbs/lib/cli/checking.ipynb #7ae7d5b4
 def _table(result: Row) -> Iterator[Row]:
@@ -37,7 +37,7 @@ def _table(result: Row) -> Iterator[Row]:
 
 
 def _page(rows: Iterable[Row], caution: str) -> str:
-    from selfsum.checking.review import review_page
+    from selfsum.checking.page import review_page
     from selfsum.checking.verdicts import Check, Verdict
 
     checks, ids = [], []
@@ -66,9 +66,9 @@ def check(
 ) -> None:
     "Say which sentences of each summary its document supports, and show the evidence."
     settings = gather(**locals())
-    _check_output(settings.pop("out", None), file, (".html", *OUTPUT_SUFFIXES))
+    check_output(settings.pop("out", None), file, (".html", *OUTPUT_SUFFIXES))
     source = Input(settings.pop("file"), take_reading(settings), ["document", "summary"])
-    from selfsum.pipeline._jobs import Checking
+    from selfsum.inference.jobs import Checking
 
     load, suffix = cache(lambda: Checking(**settings)), Path(out or "").suffix.lower()
 

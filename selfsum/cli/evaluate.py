@@ -12,7 +12,7 @@ from typing import Annotated
 from typer import Option
 
 from .options import DocumentColumn, Encoding, File, Out, Sets, SkipRows, SummaryColumn, gather
-from ..data.export import _print, check_output, write_rows
+from ..data.output import _print, check_output, write_rows
 
 # %% ../../nbs/lib/cli/evaluate.ipynb #c366ffcd
 _METRICS = (

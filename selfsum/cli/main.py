@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from . import _serving, applying, checking, evaluate, training
+from . import checking, evaluate, serving, summarize_and_score, training
 from .apps import apps
 from ..errors import SelfsumError
 
@@ -22,12 +22,12 @@ from ..errors import SelfsumError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(training.train)
 app.command()(training.finetune)
-app.command()(applying.summarize)
+app.command()(summarize_and_score.summarize)
 app.command()(checking.check)
-app.command()(applying.score)
+app.command()(summarize_and_score.score)
 app.command()(evaluate.evaluate)
-app.command()(_serving.export)
-app.command()(_serving.serve)
+app.command()(serving.export)
+app.command()(serving.serve)
 app.add_typer(apps, name="app")
 
 

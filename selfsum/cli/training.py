@@ -12,7 +12,7 @@ from typer import Option
 
 import selfsum
 from .options import DocumentColumn, Encoding, Sets, SkipRows, SummaryColumn, Words, gather
-from ..data.export import write_rows
+from ..data.output import write_rows
 from ..errors import speaks
 from ..runs.folder import Run
 

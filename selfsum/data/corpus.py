@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .export import json_lines
+from .output import json_lines
 from .sources import SourceSettings, open_splits
 from ..errors import SelfsumError, say
 

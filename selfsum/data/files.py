@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from ._cells import MAX_CHARACTERS, USUAL_NAMES, plain
-from ._documents import extracted, within_limit
-from ._objects import json_rows
-from ._tables import delimited_rows, workbook_rows
+from .cells import MAX_CHARACTERS, USUAL_NAMES, plain
+from .json_rows import json_rows
+from .pdf_and_word import extracted, within_limit
+from .tables import delimited_rows, workbook_rows
 from ..errors import SelfsumError, first_line, say
 from ..settings import Settings, bounded
 

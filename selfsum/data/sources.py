@@ -13,10 +13,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ._reading import Reader
-from ._stored import corpus_columns, corpus_features, stored_split
+from .arrow import corpus_columns, corpus_features, stored_split
 from .columns import standardize
 from .files import SUFFIXES, FileSettings, documents_in
+from .reading import Reader
 from ..errors import SelfsumError, first_line, say
 
 # %% ../../nbs/lib/data/sources.ipynb #46500876

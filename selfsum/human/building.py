@@ -14,7 +14,7 @@ from typing import Any
 from ..data.files import Row
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
-from ._sources import digest, distinct, documents_of, first_references, is_file, matched, read_summaries
+from .sources import digest, distinct, documents_of, first_references, is_file, matched, read_summaries
 from .store import Store
 from .study import Item, Study
 from ..settings import bounded, convert, given

@@ -11,10 +11,10 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..data.export import replacing, write_rows
+from ..data.output import replacing, write_rows
 from ..errors import SelfsumError
-from ._verdicts import checker_agreement
 from .analysis import agreement, mean_scores, paired_tests, preferences
+from .checker_agreement import checker_agreement
 from .plots import _plot_shares, plot_means, plot_preferences, plot_scatter
 from ..settings import given
 

@@ -17,8 +17,9 @@ from torch import Tensor
 
 from ..errors import progress
 from .base import BERT, DEFAULTS, MetricSettings, Scores, is_model
-from .encoder import Encoder, like_lengths
+from .encoder import Encoder
 from .tokens import split_sentences
+from ..models.batches import like_lengths
 
 # %% ../../nbs/lib/metrics/blanc.ipynb #be752b4d
 class _Span(NamedTuple):

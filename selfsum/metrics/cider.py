@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from .base import DEFAULTS, MetricSettings, Scores
-from .tokens import snowball_stems
-from ..text import ngrams
+from ..text.lexicon import snowball_stems
+from ..text.words import ngrams
 
 # %% ../../nbs/lib/metrics/cider.ipynb #ac0db053
 _Gram = tuple[str, ...]

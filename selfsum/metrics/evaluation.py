@@ -12,8 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..data._reading import Reader, Source, column
 from ..data.files import SUFFIXES, FileSettings, Row
+from ..data.reading import Reader, Source, column
 from ..errors import SelfsumError, progress, say, unknown
 from .base import MetricSettings, Scores
 

@@ -9,7 +9,7 @@ __all__ = ['repeats', 'habits']
 import re
 from collections.abc import Sequence
 
-from ..text import Word, fragments, ngrams, split_words, word_keys
+from ..text.words import Word, fragments, ngrams, split_words, word_keys
 
 # %% ../../nbs/lib/metrics/habits.ipynb #e6adbebe
 def repeats(words: Sequence[Word]) -> list[bool]:

@@ -18,8 +18,8 @@ import numpy as np
 import regex
 
 from .base import DEFAULTS, Array, MetricSettings, Scores
-from .tokens import FUNCTION_WORDS, stemmer
-from ..text import UNSPACED
+from ..text.lexicon import FUNCTION_WORDS, stemmer
+from ..text.words import UNSPACED
 
 # %% ../../nbs/lib/metrics/meteor.ipynb #4f03d38d
 _TOKEN = regex.compile(rf"\d+(?:[.,]\d+)+|{UNSPACED}|'s\b|(?<=\w)'\w+|[\w--{UNSPACED}]+|\S", regex.VERSION1)

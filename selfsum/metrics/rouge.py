@@ -16,8 +16,9 @@ import numpy as np
 
 from ..errors import _expect_lists, unknown
 from .base import DEFAULTS, MetricSettings, Scores, f_score
-from .tokens import split_sentences, stemmer, words
-from ..text import ngrams
+from .tokens import split_sentences
+from ..text.lexicon import stemmer, words
+from ..text.words import ngrams
 
 # %% ../../nbs/lib/metrics/rouge.ipynb #2e966a29
 class _Text(NamedTuple):

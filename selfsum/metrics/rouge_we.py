@@ -14,8 +14,8 @@ import numpy as np
 
 from ..errors import SelfsumError, first_line, progress
 from .base import DEFAULTS, Array, MetricSettings, Scores, f_score
-from .tokens import snowball_stems
-from ..text import ngrams
+from ..text.lexicon import snowball_stems
+from ..text.words import ngrams
 
 # %% ../../nbs/lib/metrics/rouge_we.ipynb #276d7f6f
 def _from_file(path: Path, wanted: Collection[str]) -> dict[str, Array]:

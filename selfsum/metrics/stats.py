@@ -13,7 +13,7 @@ from functools import cache
 
 from ..errors import progress
 from .base import DEFAULTS, MetricSettings, Scores
-from ..text import fragments, ngrams
+from ..text.words import fragments, ngrams
 
 # %% ../../nbs/lib/metrics/stats.ipynb #88806178
 _MARKS = re.compile(r"(?:[^\w\s]|_){50}(?=\S)")

@@ -18,8 +18,9 @@ import transformers
 
 from ..errors import SelfsumError, first_line, progress
 from .base import DEFAULTS, QA_BERT, MetricSettings, Scores, columns, f_score, is_model
-from .encoder import Encoder, like_lengths
+from .encoder import Encoder
 from .tokens import split_sentences
+from ..models.batches import like_lengths
 
 # %% ../../nbs/lib/metrics/summaqa.ipynb #4499ad41
 class Question(NamedTuple):

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..data.export import write_rows, write_text
 from ..data.files import Row
+from ..data.output import write_rows, write_text
 from .base import Scores
 from .bootstrap import Interval, mean_interval, paired_interval, resampled
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import SelfsumError
-from ._length import prompt_for
+from .length import prompt_for
 from .loading import _base_of, from_scratch, load_config, locate
 from .tokens import Tokens, chat_frame, tokenize
-from ..runs._damage import read_json, writing
+from ..runs.damage import read_json, writing
 
 # %% ../../nbs/lib/models/card.ipynb #0c0ab51c
 Role = Literal["summarizer", "predictor"]

@@ -24,11 +24,11 @@ from safetensors import SafetensorError
 from transformers.utils import cached_file, find_adapter_config_file
 
 from ..errors import SelfsumError, first_line
-from ._adapters import merged
-from ._devices import device_named, mention_unusable_gpu, on_device
-from ._linear import adopt
-from .pointer import POINTER
-from ..runs._damage import damaged_file, read_json
+from .adapters import merged
+from .devices import device_named, mention_unusable_gpu, on_device
+from .linear import adopt
+from .pointer.network import POINTER
+from ..runs.damage import damaged_file, read_json
 from ..settings import Settings
 
 # %% ../../nbs/lib/models/loading.ipynb #6c5b46ed

@@ -16,12 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import GenerationConfig
 
-from .._released import SummarizerOfRelease
 from ..errors import _expect_lists, progress
-from ._following import Followed, in_pieces
-from ._length import endings, token_limits
 from .card import own_settings, save_model
 from .decoders import Decoder, Seq2SeqDecoder
+from .length import endings, token_limits
 from selfsum.models.loading import (
     DEFAULT_MODEL,
     DeviceSettings,
@@ -31,9 +29,10 @@ from selfsum.models.loading import (
     memory_advice,
     position_limit,
 )
+from .teacher_forcing import Followed, in_pieces
 from .tokens import Tokens, check_embedded, check_readable, decoder_prefix, detokenize, pad, tokenize
 from ..settings import Settings, bounded, given
-from ..text import split_units
+from ..text.words import split_units
 
 # %% ../../nbs/lib/models/summarizer.ipynb #3558e1f9
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +85,7 @@ def _checkpoint_settings(model: Any, prefix: Sequence[int]) -> dict[str, Any]:
     )
 
 
-class Summarizer(SummarizerOfRelease):
+class Summarizer:
     "Writes summaries with an encoder-decoder. `settings` override those stored with the model."
 
     decoder_kind: type[Decoder] = Seq2SeqDecoder

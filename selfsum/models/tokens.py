@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from ..errors import SelfsumError, say
-from ..text import Word, split_words
+from ..text.words import Word, split_words
 
 # %% ../../nbs/lib/models/tokens.ipynb #ae9a9237
 class Tokens(NamedTuple):

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..models._fingerprint import weights_fingerprint
+from ..models.fingerprint import weights_fingerprint
 from ..models.predictor import Predictor
 from ..models.tokens import Tokens
-from ._wrapping import Batch, Wrapper
 from .about import About
 from .spans import Reward, Rewards, Span, paid
+from .wrapper import Batch, Wrapper
 
 # %% ../../nbs/lib/reward/credit.ipynb #72fcdd7e
 @torch.no_grad()

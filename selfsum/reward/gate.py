@@ -11,14 +11,14 @@ from typing import Any
 
 from ..checking.entailer import Entailer, EntailerSettings
 from ..checking.evidence import premise
-from ..models._fingerprint import weights_fingerprint
+from ..models.fingerprint import weights_fingerprint
 from ..models.loading import Precision
 from ..models.tokens import piece_indices
-from ._wrapping import Batch, Wrapper
 from .spans import Reward, Rewards, Span
-from ..sentences import sentences
+from .wrapper import Batch, Wrapper
 from ..settings import bounded
-from ..text import Word
+from ..text.sentences import sentences
+from ..text.words import Word
 
 # %% ../../nbs/13_truth.ipynb #216946e2
 @dataclass(frozen=True, kw_only=True)

@@ -13,10 +13,10 @@ from typing import Any
 
 from ..metrics.habits import repeats
 from ..models.tokens import word_indices
-from ._wrapping import Batch, Wrapper
 from .spans import Reward, Rewards, Span
+from .wrapper import Batch, Wrapper
 from ..settings import Settings, bounded
-from ..text import fragments, split_words, word_keys
+from ..text.words import fragments, split_words, word_keys
 
 # %% ../../nbs/lib/reward/guards.ipynb #aa9a8f4f
 @dataclass(frozen=True, kw_only=True)

@@ -18,11 +18,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..data.export import write_text
+from ..data.output import write_text
 from ..errors import _expect_lists
 from ..models.tokens import word_indices
-from ..runs._damage import read_json
-from ..text import split_words
+from ..runs.damage import read_json
+from ..text.words import split_words
 
 # %% ../../nbs/lib/reward/idf.ipynb #ccc2cdcb
 @dataclass(frozen=True)

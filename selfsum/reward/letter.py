@@ -9,10 +9,10 @@ __all__ = ['USUAL_T_SHARE', 'letter_t_reward', 't_share']
 from collections.abc import Sequence
 from typing import Any
 
-from ._kinds import Kind, described
 from .about import About
+from .kinds import Kind, described
 from .spans import Rewards, Span
-from ..text import split_words
+from ..text.words import split_words
 
 # %% ../../nbs/lib/reward/letter.ipynb #ead2a3af
 USUAL_T_SHARE = 0.16

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import SelfsumError
-from ._wrapping import Batch, Wrapper
 from .spans import Reward, Rewards, Span, align
+from .wrapper import Batch, Wrapper
 from ..settings import convert
 
 # %% ../../nbs/lib/reward/mix.ipynb #e0c47384

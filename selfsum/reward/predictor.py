@@ -19,21 +19,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data._reading import pairs as _pairs
 from ..data.files import FileSettings
+from ..data.reading import pairs as _pairs
 from ..errors import SelfsumError, _expect_lists
-from ..models._fingerprint import weights_fingerprint
+from ..models.fingerprint import weights_fingerprint
 from ..models.loading import DEFAULT_MODEL, Precision, memory_advice
 from ..models.predictor import Pair, Predictor, PredictorSettings
 from ..models.tokens import check_readable, piece_indices, word_indices
-from ._kinds import Kind
 from .about import About
 from .colours import Explanation
 from .idf import IDF
+from .kinds import Kind
 from .masks import Masker, MaskSettings, make_masks
 from .spans import Rewards, Span
 from ..settings import bounded
-from ..text import split_units, split_words
+from ..text.words import split_units, split_words
 
 # %% ../../nbs/04_reward.ipynb #2ac8df18
 def summary_scores(predictor: Predictor, documents: Sequence[str], summaries: Sequence[str]) -> list[float]:

@@ -17,10 +17,10 @@ from ..metrics.base import BERT, MetricSettings
 from ..metrics.bertscore import BertScorer
 from ..metrics.encoder import Pieces
 from ..metrics.rouge import rouge
-from ..models._fingerprint import weights_fingerprint
+from ..models.fingerprint import weights_fingerprint
 from ..models.tokens import tokenize
-from ._kinds import Kind, described
 from .about import About
+from .kinds import Kind, described
 from .spans import Reward, Rewards, Span
 from ..settings import Settings, bounded
 

@@ -15,16 +15,16 @@ import numpy as np
 import torch
 
 from ..errors import _expect_lists
-from ..models._fingerprint import weights_fingerprint
+from ..models.fingerprint import weights_fingerprint
 from ..models.kinds import load_summarizer
 from ..models.loading import DEFAULT_MODEL, DeviceSettings, Precision, memory_advice
 from ..models.tokens import word_indices
-from ._kinds import Kind
 from .about import About
 from .entailment import Entailment
+from .kinds import Kind
 from .spans import Rewards, Span
 from ..settings import bounded
-from ..text import ngrams, split_words, word_keys
+from ..text.words import ngrams, split_words, word_keys
 
 # %% ../../nbs/11_metric.ipynb #3f8107e8
 def overlap(document: str, summary: str) -> tuple[list[float], list[float]]:

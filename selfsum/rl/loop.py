@@ -20,13 +20,12 @@ from accelerate import Accelerator
 from accelerate.utils import set_seed
 from torch import Tensor
 
-from .._released import TrainerOfRelease
 from ..data.order import batch_indices
 from ..errors import SelfsumError, progress, say
 from ..metrics.habits import habits
-from ..reward._wrapping import Batch, Wrapper
 from ..reward.guards import Guarded, GuardSettings
 from ..reward.spans import Reward, Rewards, align, paid
+from ..reward.wrapper import Batch, Wrapper
 from .baselines import Critic, CriticSettings, critic_losses, leave_one_out
 from .policy import Episode, Policy, PolicySettings, Rollout
 from selfsum.rl.reinforce import (
@@ -98,7 +97,7 @@ def _self_critical(
 References = Sequence[Sequence[str]]  # a list for each document, or none at all
 
 
-class Trainer(TrainerOfRelease):
+class Trainer:
     "Trains `policy` on `reward`, and keeps what a checkpoint must hold."
 
     def __init__(self, policy: Policy, reward: Reward, settings: RLSettings) -> None:
@@ -247,7 +246,7 @@ def fit(
 
     if state := from_first(load_checkpoint(run) if writes else None):
         if writes:
-            offer(validated.get(0, {}))  # version 0.1.0 did not count the starting weights among the candidates
+            offer(validated.get(0, {}))  # an older checkpoint has not counted the starting weights among the candidates
         trainer.restore(state)
         say(f"Resuming after update {trainer.update} of {settings.updates}.")
     del state

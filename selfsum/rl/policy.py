@@ -16,11 +16,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..models._adapters import checkpoint_layers, copy_on_cpu, make_trainable, merged
-from ..models._following import Followed, in_pieces
+from ..models.adapters import checkpoint_layers, copy_on_cpu, make_trainable, merged
 from ..models.decoders import Decoder, repeated
+from ..models.sampling import Sampler, SamplerSettings
 from ..models.summarizer import Summarizer
-from ._sampling import Sampler, SamplerSettings
+from ..models.teacher_forcing import Followed, in_pieces
 from ..settings import bounded
 
 # %% ../../nbs/lib/rl/policy.ipynb #ad376586

@@ -4,8 +4,7 @@
 
 # %% auto #0
 __all__ = ['KLStrategy', 'Loss', 'discounted_returns', 'returns_of', 'ReinforceSettings', 'standardized', 'distance',
-           'less_distance', 'weighted_loss', 'whole_batch', 'end_value', 'gradient_step', 'batch_returns', 'normalized',
-           'reinforce_loss']
+           'less_distance', 'weighted_loss', 'whole_batch', 'end_value', 'gradient_step']
 
 # %% ../../nbs/03_reinforce.ipynb #215f41f9
 from collections.abc import Callable, Sequence
@@ -16,9 +15,6 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
-from .._released import batch_returns as batch_returns
-from .._released import normalized as normalized
-from .._released import reinforce_loss as reinforce_loss
 from .policy import Policy, Rollout
 from ..runs.ranks import add_up, gathered
 from ..settings import Settings, bounded
@@ -141,6 +137,3 @@ def gradient_step(
     optimizer.zero_grad()
     logged = dict(zip(("loss", "kl", "entropy"), totals.tolist(), strict=True))
     return logged | {"grad_norm": float(norm), "skipped": float(not finite)}
-
-# %% ../../nbs/03_reinforce.ipynb #73a49bbe
-_all_ = ["batch_returns", "normalized", "reinforce_loss"]

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..data.export import write_text
-from ._damage import read_json
+from ..data.output import write_text
+from .damage import read_json
 
 # %% ../../nbs/lib/runs/cache.ipynb #71708024
 def digest(recipe: Any) -> str:

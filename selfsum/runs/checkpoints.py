@@ -17,9 +17,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.export import replacing
+from ..data.output import replacing
 from ..errors import SelfsumError, first_line, say
-from ._damage import LOST_CHECKPOINT
+from .damage import LOST_CHECKPOINT
 from .folder import Run
 
 # %% ../../nbs/lib/runs/checkpoints.ipynb #4a642057

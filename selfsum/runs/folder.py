@@ -16,14 +16,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from .. import __version__
-from .._released import BEGAN_WITH
-from ..data.export import json_lines, write_text
 from ..data.files import Row
+from ..data.output import json_lines, write_text
 from ..data.sources import short_name
 from ..errors import SelfsumError, first_line, say
-from ._damage import damaged_file, writing
-from ._resuming import Terms, differences
+from .damage import damaged_file, writing
+from .resuming import Terms, differences
+from .upgrade import upgrade
 
 # %% ../../nbs/lib/runs/folder.ipynb #c3e16a08
 FORMAT_VERSION = 1
@@ -46,8 +45,7 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise SelfsumError(f"{path} must hold one JSON object of settings.")
     if "data_fingerprint" in stored and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise SelfsumError(f"{path} has format {stored['format_version']}. Upgrade selfsum to open it.")
-    later = BEGAN_WITH.get(str(stored.get("stage")), {}) if "data_fingerprint" in stored else {}
-    return later | stored
+    return upgrade(stored)
 
 
 def read_settings(path: str | Path) -> dict[str, Any]:
@@ -198,7 +196,7 @@ class Run:
         earlier = {name: value for name, value in began.items() if name not in settings}
         known = began.get("fingerprints", {})
         fingerprints = {"models": {**known.get("models", {}), **terms.models}, "rewards": dict(terms.rewards)}
-        versions = {"selfsum": __version__} | {name: version(name) for name in ("torch", "transformers", "accelerate")}
+        versions = {name: version(name) for name in ("selfsum", "torch", "transformers", "accelerate")}
         about = {"format_version": FORMAT_VERSION, "stage": stage, "data_fingerprint": fingerprint}
         whole = {
             **about,

@@ -18,8 +18,8 @@ from transformers import TrainerCallback
 
 from ..errors import SelfsumError, say
 from ..models.loading import load_model
-from ..runs._damage import LOST_CHECKPOINT, damaged_file
 from ..runs.checkpoints import Stopped
+from ..runs.damage import LOST_CHECKPOINT, damaged_file
 from ..runs.folder import Run
 from ..runs.log import Log
 from ..runs.ranks import gathered, rank

@@ -26,9 +26,9 @@ from ..data.files import Row
 from ..data.order import grouped_batch_indices
 from ..errors import SelfsumError, first_line, progress, say
 from ..metrics.rouge import rouge
-from ..models._adapters import checkpoint_layers, copy_on_cpu, make_trainable, merged
-from ..models._devices import device_named
+from ..models.adapters import checkpoint_layers, copy_on_cpu, make_trainable, merged
 from ..models.card import Role, save_model
+from ..models.devices import device_named
 from ..models.kinds import summarizer_of
 from selfsum.models.loading import (
     default_device,
@@ -42,8 +42,8 @@ from ..models.positions import PositionInit, extend_positions
 from ..models.summarizer import Decoding, SummarizerSettings
 from ..models.tokens import Tokens, check_readable, pad
 from ..reward.masks import Masker, MaskSettings, MaskTokenSettings, make_masks
-from ..runs._damage import writing
 from ..runs.checkpoints import keep_if_best, restore_best, stop_requests
+from ..runs.damage import writing
 from ..runs.folder import Run
 from ..runs.log import open_log
 from ..runs.ranks import from_first, gathered, processes, rank, share

@@ -4,11 +4,11 @@ import csv
 
 import pytest
 
+from selfsum.experiments import summeval
+from selfsum.experiments.summeval import System, match_length, score_systems, summaries_of
 from selfsum.metrics.base import DEFAULTS
 from selfsum.metrics.evaluation import evaluate
 from selfsum.metrics.tables import Table
-from selfsum.pipeline import summeval
-from selfsum.pipeline.summeval import System, match_length, score_systems, summaries_of
 
 REFERENCES = ["the old bridge closes in May", "fog delays the morning ferry again today", "a choir wins the big prize"]
 OTHERS = ["the old bridge closes", "fog delays the morning boat", "a choir wins"]
