@@ -2171,6 +2171,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'selfsum/text/sentences.py'),
                                         'selfsum.text.sentences.sentences': ( 'lib/text/sentences.html#sentences',
                                                                               'selfsum/text/sentences.py')},
+            'selfsum.text.turns': { 'selfsum.text.turns.Turn': ('lib/text/turns.html#turn', 'selfsum/text/turns.py'),
+                                    'selfsum.text.turns.turns': ('lib/text/turns.html#turns', 'selfsum/text/turns.py')},
             'selfsum.text.words': { 'selfsum.text.words.Word': ('lib/text/words.html#word', 'selfsum/text/words.py'),
                                     'selfsum.text.words.Word.key': ('lib/text/words.html#word.key', 'selfsum/text/words.py'),
                                     'selfsum.text.words.fragments': ('lib/text/words.html#fragments', 'selfsum/text/words.py'),

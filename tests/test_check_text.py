@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from selfsum.checking.claims import Claim
 from selfsum.checking.evidence import Index, premise
 from selfsum.text.sentences import sentences
+from selfsum.text.turns import turns
 
 
 def texts(text):
@@ -23,6 +24,9 @@ def texts(text):
         ["lee said `` it is bad . ''", "boats left at 5 p.m. on friday .", "he 's well ."],
         ['He said: "It is bad.', "We will go.", 'Now."', '"Why?" she asked.', "“Fine.”", "See bbc.co.uk today."],
         ["桥关闭了。", "船离开了。"],
+        ["It leaked in May.", "Officials shut it.", "Ann fell ill.", "Doctors told me.", "Room No. 5 is OK.", "Go in."],
+        ["She relied on Fed. R. Civ. P. 12(b)(6) to win.", "See Orr v. Lee, 123 F. Supp. 2d 456 (2d Cir. 2001)."],
+        ["See Eq. 2 in Proc. Natl. Acad. Sci. 12, 33.", "He met Mr. Lee.", "Dr. Holt was in Paris.", "20 came."],
     ],
 )
 def test_sentences_end_where_a_reader_ends_them(parts):
@@ -44,6 +48,28 @@ def test_wrapping_at_any_width_changes_nothing(rows, width):
         paragraphs = row["document"].splitlines()
         wrapped = [textwrap.fill(own, width, break_on_hyphens=False, break_long_words=False) for own in paragraphs]
         assert texts("\n\n".join(wrapped)) == texts("\n\n".join(paragraphs))
+
+
+@pytest.mark.parametrize(
+    ("text", "speakers"),
+    [
+        ("Customer: Where is my parcel\nAgent: It left today", ["Customer", "Agent"]),
+        ("Call 7\r\n\r\nDr. Lee: It hurts.\r\n\r\nAnn: Yes.\r\nDr. Lee: Rest.\r\n", ["Dr. Lee", "Ann", "Dr. Lee"]),
+        ("[10:02] ann b: see https://a.b\nBob (10:03): at 5:30?", ["ann b", "Bob"]),
+        ("From: Ann\nTo: Bob\nSubject: my boat\n\nI sold it.", []),
+        ("Name: Ann\nAge: 3\nName: Bob\nAge: 4", []),
+        ('Ann said: "I left."\nThe pier shut.\nBob said: "So did I."', []),
+        ("", []),
+    ],
+)
+def test_only_a_conversation_has_turns(text, speakers):
+    assert [turn.speaker for turn in turns(text)] == speakers
+    assert all(text[turn.start : turn.end] == turn.text == turn.text.strip() for turn in turns(text))
+
+
+def test_no_sentence_runs_into_the_next_turn():
+    lines = ["ann: did you see the ferry,", "bob: not since may.", "ann: oh"]
+    assert texts("\n".join(lines)) == lines
 
 
 def test_a_wrapped_number_or_dash_starts_no_list():

@@ -13,6 +13,7 @@ from itertools import pairwise
 import regex
 import sentencex
 
+from .turns import turns
 from .words import Word, split_units
 
 # %% ../../nbs/lib/text/sentences.ipynb #b863d4a4
@@ -23,7 +24,8 @@ _STOP = regex.compile(r"\p{Sentence_Terminal}")
 
 
 def _blocks(text: str) -> Iterator[tuple[int, int]]:
-    for paragraph in _PARAGRAPH.finditer(text):
+    ends = [0, *(turn.end for turn in turns(text)), len(text)]
+    for paragraph in (found for span in pairwise(ends) for found in _PARAGRAPH.finditer(text, *span)):
         lines = list(_LINE.finditer(text, *paragraph.span()))
         markers = [_MARKER.match(line[0]) for line in lines]
         width, is_prose = max(len(line[0]) for line in lines), _STOP.search(paragraph[0])
@@ -40,6 +42,13 @@ def _blocks(text: str) -> Iterator[tuple[int, int]]:
 
 # %% ../../nbs/lib/text/sentences.ipynb #2931bf61
 _RUNS_ON = regex.compile(r"[?!](?= ?[\"”’']+ \p{Ll})")  # "Why?" she asked.
+_ENDS = regex.compile(r"(?<=\b(?:May|may|me|no|miss|art|ill|fed|mass|wash|ore|arc|min|ok|OK|ID|re|ll))\.(?= +\p{Lu})")
+_SHORT = r"\b(?!(?:Mrs?|Ms|Dr|Prof|St|Gov|Sen|Rep|Gen)\.)\p{Lu}\p{Ll}{0,4}\. "
+_CITES = regex.compile(
+    rf"(?<={_SHORT}\p{{Lu}}\p{{Ll}}{{0,4}})\.(?= (?:{_SHORT})*\(?[\d§])"
+    rf"|(?<=\b\p{{Lu}}\p{{Ll}}{{0,4}})\.(?= (?:{_SHORT}){{2,}}[\d§])"
+    r"|(?<=\b(?i:eqs?|ch|chap|vol|para|cir|sect|approx))\.(?= \(?\d)"
+)
 _BLANKED = regex.compile(r"[\s\p{Cs}\"“”«»`]|(?<!\w)['\u2018’]|['\u2018’](?!\w)")
 _CLOSING = regex.compile(r"(?:[\"”’'»)\]]+(?!\w)|\s(?:''?|[\"”])(?=\s|$))*")
 _NUMBER = regex.compile(r"\d{1,2}[.)]")
@@ -48,6 +57,7 @@ _LONGEST = 100  # words
 
 def _in_block(block: str) -> Iterator[tuple[int, int]]:
     copy, start = _BLANKED.sub(" ", _RUNS_ON.sub(",", regex.sub(r"\s", " ", block))), 0
+    copy = _ENDS.sub("!", _CITES.sub(",", copy))
     for found in sentencex.get_sentence_boundaries("en", copy)[:-1]:
         end = _CLOSING.match(block, found["start_index"] + len(found["text"].rstrip())).end()
         if end > start:
