@@ -11,18 +11,18 @@ from common import MACHINE, measure
 
 from selfsum.data.corpus import load_corpus
 from selfsum.models.kinds import load_summarizer
-from selfsum.models.summarizer import SummarizerSettings
 from selfsum.reward.gate import Gated
 from selfsum.reward.registry import build_reward
 from selfsum.rl.loop import Trainer
 from selfsum.rl.policy import Policy
-from selfsum.training.configs import TrainConfig, plan_training
+from selfsum.training.configs import TrainConfig
+from selfsum.training.planning import plan_training
 
 
 def load(config: TrainConfig) -> Trainer:
-    reward = Gated(build_reward(config, {}), config)
-    summarizer = load_summarizer(config.model, **config.part(SummarizerSettings, "summarizer"))
-    return Trainer(Policy(summarizer, config), reward, config)
+    reward = Gated(build_reward(config.reward, {}), config.gate)
+    summarizer = load_summarizer(config.start.model, **config.summarizer.writing)
+    return Trainer(Policy(summarizer, config.rl), reward, config.rl)
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
         config = plan_training(settings | dict(pair.split("=") for pair in sys.argv[1:]))[0]
         trainer, *cost = measure(lambda: load(config))
         tokens = len(trainer.policy.summarizer.read(document).body)
-        print(f"{config.model}; {config.samples} samples of a document of {tokens} tokens; {MACHINE}")
+        print(f"{config.start.model}; {config.rl.samples} samples of a document of {tokens} tokens; {MACHINE}")
         print("  load   {:7.1f} s   peak {:5.2f} GB".format(*cost), flush=True)
         logged, *cost = measure(lambda: trainer.step([document]))
         print("  update {:7.1f} s   peak {:5.2f} GB".format(*cost), f"  gradient's norm {logged['grad_norm']:.3g}")

@@ -25,10 +25,11 @@ from selfsum.models.kinds import load_summarizer, summarizer_of
 from selfsum.models.summarizer import Summarizer, SummarizerSettings
 from selfsum.report.truth_judge import TRUTH_JUDGE, passed
 from selfsum.reward.predictor import summary_scores
-from selfsum.rl.loop import RLSettings, Trainer
+from selfsum.rl.loop import Trainer
 from selfsum.rl.policy import Policy
 from selfsum.runs.folder import Run
-from selfsum.training.configs import TrainConfig, plan_training
+from selfsum.training.configs import TrainConfig
+from selfsum.training.planning import plan_training
 from selfsum.training.warm_start import drafts, imitate
 
 trl = import_trl()
@@ -68,15 +69,15 @@ class Clock(transformers.TrainerCallback):
 
 
 def warm_start(config: TrainConfig, documents: list[str], run: Run) -> str:
-    policy = Policy(load_summarizer(config.model, **config.part(SummarizerSettings, "summarizer")), config)
-    imitate(policy, drafts(config, documents, run), config)
-    policy.save(run.model, f"{config.model} after a warm start.")
+    policy = Policy(load_summarizer(config.start.model, **config.summarizer.writing), config.rl)
+    imitate(policy, drafts(config, documents, run), config.warm_start, config.rl)
+    policy.save(run.model, f"{config.start.model} after a warm start.")
     return str(run.model)
 
 
 def by_selfsum(start: Summarizer, config: TrainConfig, reward: Any, documents: list[str], clock: Clock) -> Summarizer:
-    settings = RLSettings(**config.part(RLSettings) | {"guards": False})  # the reward has them already
-    summarizer = load_summarizer(config.model, **start.settings.part(SummarizerSettings))
+    settings = replace(config.rl, guards=False)  # the reward has them already
+    summarizer = load_summarizer(config.start.model, **start.settings.part(SummarizerSettings))
     trainer = Trainer(Policy(summarizer, settings), reward.reward, settings)
     while True:
         clock.on_step_begin()
@@ -89,30 +90,30 @@ def by_trl(start: Summarizer, config: TrainConfig, reward: Any, documents: list[
     prompt = start.settings.prompt
     rows = [{"prompt": [{"role": "user", "content": prompt + own}], "document": own} for own in documents]
     like_ours = {"dtype": start.model.dtype, "attn_implementation": start.model.config._attn_implementation}
-    adapters = peft.LoraConfig(r=config.lora_rank, lora_alpha=2 * config.lora_rank, target_modules="all-linear")
+    adapters = peft.LoraConfig(r=config.rl.lora_rank, lora_alpha=2 * config.rl.lora_rank, target_modules="all-linear")
     with TemporaryDirectory() as folder:
         arguments = trl.GRPOConfig(
             folder,
             model_init_kwargs=like_ours,
-            learning_rate=config.learning_rate,
+            learning_rate=config.rl.learning_rate,
             lr_scheduler_type="constant",
-            beta=config.beta,
-            temperature=config.temperature,
-            per_device_train_batch_size=config.batch_size * config.samples,
-            num_generations=config.samples,
-            max_completion_length=config.max_new_tokens,
-            generation_kwargs={"min_new_tokens": config.eos_ban},
+            beta=config.rl.beta,
+            temperature=config.rl.temperature,
+            per_device_train_batch_size=config.rl.batch_size * config.rl.samples,
+            num_generations=config.rl.samples,
+            max_completion_length=config.summarizer.max_new_tokens,
+            generation_kwargs={"min_new_tokens": config.rl.eos_ban},
             gradient_checkpointing=False,
-            bf16=config.bf16,
+            bf16=config.summarizer.bf16,
             use_cpu=not CUDA,
-            seed=config.seed,
+            seed=config.rl.seed,
             save_strategy="no",
             logging_strategy="no",
             report_to="none",
             disable_tqdm=True,
         )
         data = datasets.Dataset.from_list(rows)
-        trainer = trl.GRPOTrainer(config.model, reward, arguments, data, callbacks=[clock], peft_config=adapters)
+        trainer = trl.GRPOTrainer(config.start.model, reward, arguments, data, callbacks=[clock], peft_config=adapters)
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
     model = trainer.model.get_base_model().eval()
@@ -129,7 +130,7 @@ def compare(given: argparse.Namespace, out: str) -> None:
     training = {"dataset": given.dataset, "preset": "quick", "model": given.model, "lora_rank": 16, "batch_size": 2}
     training |= {"learning_rate": given.learning_rate, "kl_target": None}
     config, run, _ = plan_training(shared | training | {"warm_start_documents": given.drafted_documents, "out": out})
-    start = load_summarizer(given.model, **config.part(SummarizerSettings, "summarizer"))
+    start = load_summarizer(given.model, **config.summarizer.writing)
     reward, judge = selfsum.trl_reward(**shared), Entailer(TRUTH_JUDGE, precision=given.precision)
     predictor = selfsum.PredictorReward(precision=given.precision).predictor
 
@@ -152,7 +153,11 @@ def compare(given: argparse.Namespace, out: str) -> None:
     for seed in given.seeds:
         for side, method in {"selfsum": by_selfsum, "TRL": by_trl}.items():
             trained = method(
-                start, replace(config, model=warm, seed=seed), reward, train, clock := Clock(given.seconds)
+                start,
+                TrainConfig.of(config.flat() | {"model": warm, "seed": seed}),
+                reward,
+                train,
+                clock := Clock(given.seconds),
             )
             show(trained, side, seed, clock.updates, f"{clock.spent:.0f}")
 

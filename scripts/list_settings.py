@@ -20,13 +20,13 @@ from selfsum.metrics.evaluation import EvaluateSettings
 from selfsum.reward.predictor import RewardSettings
 from selfsum.reward.support import SupportSettings
 from selfsum.settings import _KINDS, Settings
-from selfsum.training.configs import FinetuneConfig, TrainConfig
-from selfsum.training.presets import finetune_preset, rl_preset
+from selfsum.training.configs import PARTS, FinetuneConfig
+from selfsum.training.planning import rl_values, supervised_values
 from selfsum.training.trl import TRLSettings
 
 PAGE = Path(__file__).parents[1] / "nbs" / "guides" / "settings.qmd"
 COMMANDS: dict[str, list[type[Settings]]] = {
-    "train": [TrainConfig],
+    "train": PARTS,
     "finetune": [FinetuneConfig],
     "summarize": [_Asked, FileSettings],
     "check": [CheckerSettings, FileSettings],
@@ -39,7 +39,7 @@ COMMANDS: dict[str, list[type[Settings]]] = {
 # Each section's title, the modules whose settings it lists, and its introduction.
 SECTIONS = {
     "Reading files": ("data.files data.sources", "[Your own data](data.qmd) describes the formats."),
-    "Hardware": ("models.loading", "[Hardware](hardware.qmd) says what to choose."),
+    "Hardware, limits and seeds": ("models.loading settings", "[Hardware](hardware.qmd) says what to choose."),
     "Writing summaries": (
         "models.summarizer",
         "What you leave out is taken from the model, if selfsum trained it. To ask for a length, set `words` alone: "
@@ -54,7 +54,10 @@ SECTIONS = {
         "checking.checker checking.entailer",
         "The [checker](checking.qmd) says whether a document supports each sentence of its summary.",
     ),
-    "A run and its report": ("training.configs", "[The run folder](runs.qmd) describes what a run writes."),
+    "A run and its report": (
+        "training.configs",
+        "[The run folder](runs.qmd) says what a run writes. The *warm start* is a short supervised stage before RL.",
+    ),
     "Reinforcement learning": (
         "rl.loop rl.reinforce rl.policy models.sampling rl.self_critical rl.baselines",
         "Each *update* samples summaries of a batch of documents, scores them with the reward, and makes the "
@@ -67,9 +70,9 @@ SECTIONS = {
         "they earn as much as the prediction then suffers ([chapter 4](../04_reward.ipynb)).",
     ),
     "Training for true summaries": (
-        "reward.gate reward.guards training.warm_start",
-        "The *gate* pays only for sentences that a checker passes, the *guards* fine tricks that would raise the "
-        "reward, and the *warm start* is a short supervised stage before RL ([chapter 13](../13_truth.ipynb)).",
+        "reward.gate reward.guards",
+        "The *gate* pays only for sentences that a checker passes, and the *guards* fine tricks that would raise the "
+        "reward ([chapter 13](../13_truth.ipynb)).",
     ),
     "Other rewards": (
         "reward.registry reward.reference reward.support",
@@ -150,8 +153,11 @@ def row(kind: type[Settings], setting: Field[Any], quick: dict[str, dict[str, An
 
 
 def settings_page() -> str:
-    quick = {"train": rl_preset("quick", {"dataset": "own.csv"}), "finetune": finetune_preset("quick", "own.csv")}
-    quick["train"].pop("precision", None)  # it depends on the processor
+    quick = {
+        "train": rl_values({"preset": "quick", "dataset": "own.csv"}, {})[0],
+        "finetune": supervised_values("quick", "own.csv"),
+    }
+    del quick["train"]["precision"], quick["train"]["preset"], quick["train"]["dataset"]  # the first goes by processor
     by_module: dict[str, list[str]] = {}
     for kind in dict.fromkeys(base for kinds in COMMANDS.values() for own in kinds for base in own.__mro__[-2::-1]):
         for setting in declared(kind):

@@ -118,7 +118,7 @@ def cuda(monkeypatch):
 def tiny(bart, t5, gpt2):
     "Settings that make `selfsum.train` take a second or two. Policy, predictor and judge have different tokenizers."
     return dict(model=bart, predictor=t5, judge=gpt2, updates=2, max_new_tokens=12, max_document_tokens=32) | dict(
-        validation_documents=3, test_documents=4, checker=None, words=None, truth_judge=None
+        validation_documents=3, test_documents=4, preset="plain", truth_judge=None
     )
 
 

@@ -1,7 +1,6 @@
 """Self-critical training, the baselines and PPO, and what may serve as a reward."""
 
 import math
-from hashlib import sha256
 
 import pytest
 import torch
@@ -23,7 +22,7 @@ from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Policy
 from selfsum.rl.reinforce import discounted_returns
 from selfsum.runs.checkpoints import load_checkpoint
-from selfsum.training.configs import plan_finetuning, plan_training
+from selfsum.training.planning import plan_finetuning, plan_training
 
 DOCUMENT, REFERENCE = "The council closed the old bridge on Monday.", "The bridge is shut."
 
@@ -169,9 +168,11 @@ def test_the_paper_preset_is_as_published():
         512,
         400,
     )
-    rl = plan_training({"dataset": "cnndm", "preset": "paper", "reward": "bertscore"})[0]
+    config = plan_training({"dataset": "cnndm", "preset": "paper", "reward": "bertscore"})[0]
+    rl, writing = config.rl, config.summarizer
     assert (rl.algorithm, rl.updates, rl.batch_size, rl.rl_weight, rl.beta) == ("self-critical", 20_000, 12, 0.9984, 0)
-    assert (rl.num_beams, rl.min_new_tokens, rl.max_new_tokens) == (10, 35, 100) and rl.keep_best and sft.keep_best
+    assert (writing.num_beams, writing.min_new_tokens, writing.max_new_tokens) == (10, 35, 100)
+    assert rl.keep_best and sft.keep_best
 
 
 def test_bertscore_embeds_a_reference_once_and_its_dense_form_averages_to_precision(bert):
@@ -209,9 +210,8 @@ def test_a_users_function_is_a_reward_from_python_or_from_a_file(tiny, tmp_path)
     )
     assert given.folder != named.folder and same_weights(given.model, named.model)
     assert named.config["algorithm"] == "leave-one-out" and named.lines("metrics")[1]["grad_norm"] > 0
-    assert named.config["reward_source"] == sha256(OWN.encode()).hexdigest()[:8]  # stored runs rely on this
     (tmp_path / "mine.py").write_text(OWN.replace("-len", "2 * len"))
-    with pytest.raises(SelfsumError, match="reward_source is"):
+    with pytest.raises(SelfsumError, match="the reward's code is"):
         selfsum.train("sample", reward=f"{tmp_path}/mine.py:brief", **tiny)
     for name, message in [(f"{tmp_path}/mine.py:long", "no function named 'long'"), ("gone.py:f", "gone.py")]:
         with pytest.raises(SelfsumError, match=message):

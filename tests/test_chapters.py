@@ -22,7 +22,7 @@ from selfsum.human.store import Store
 from selfsum.human.study import Question
 from selfsum.rl.reinforce import KLStrategy
 from selfsum.runs.folder import Run
-from selfsum.training.configs import plan_training
+from selfsum.training.planning import plan_training
 
 # A chapter's test is a function `test_chapter_<number>_...` in this file, or is in the files named here.
 TESTED_ELSEWHERE = {
@@ -115,7 +115,9 @@ def chapter(papermill, hub, tmp_path, monkeypatch):
 
 @pytest.fixture
 def sizes(tiny):
-    return {name: value for name, value in tiny.items() if name != "updates"}
+    return {name: value for name, value in tiny.items() if name not in ("updates", "preset")} | dict(
+        checker=None, words=None
+    )
 
 
 def cells(html):
@@ -185,7 +187,7 @@ def test_chapter_5_finds_a_winner_that_chapter_6_accepts(chapter, tmp_path):
     assert set(verdicts.values()) == {"inconclusive", "not tested"}  # two documents decide nothing
     winner = json.loads((tmp_path / "search/winner.json").read_bytes())
     config = plan_training({"dataset": "sample", "config": tmp_path / "search/winner.json"})[0]
-    assert winner["estimator"] == "exact" and {name: getattr(config, name) for name in winner} == winner
+    assert winner["estimator"] == "exact" and winner.items() <= config.flat().items()
     assert "sample-quick/rl-winner" in result.printed
 
 

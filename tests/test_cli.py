@@ -136,7 +136,7 @@ main(["serve", "fast", "--checker", checker, *arguments[-2:]])  # the port
 
 
 def test_the_installed_wheel_trains_exports_serves_and_checks(installed, start_app, tiny, random_checker, tmp_path):
-    run = tmp_path / "runs" / "sample-quick" / "rl"
+    run = tmp_path / "runs" / "sample-plain" / "rl"
     app = start_app(installed, run, random_checker, *flags(tiny), code=TRAIN_EXPORT_SERVE)
     assert (run / "report.html").exists()
 

@@ -13,7 +13,8 @@ from selfsum.models import devices
 from selfsum.models.kinds import load_summarizer
 from selfsum.rl.policy import Policy, PolicySettings
 from selfsum.sft import trainer
-from selfsum.training.configs import announce, plan_training
+from selfsum.training.beginning import announce
+from selfsum.training.planning import plan_training
 
 DOCUMENTS = ["Bus late.", "The council closed the old bridge on Monday. It will open again in May."]
 
@@ -51,7 +52,8 @@ def test_strong_runs_there_and_quick_mentions_it(chat_model, t5, random_checker,
     assert run.finished and run.config["max_document_tokens"] == 2048
     assert "sized for a CPU" not in capsys.readouterr().err
     for device, mentioned in (("auto", True), ("cpu", False)):
-        announce(*plan_training({"dataset": "sample", "device": device}))
+        config, run, notes = plan_training({"dataset": "sample", "device": device})
+        announce({"training": config.flat()}, run, notes)
         assert ("the preset strong" in capsys.readouterr().err) == mentioned
 
 

@@ -5,7 +5,7 @@ import pytest
 import selfsum
 from selfsum.errors import SelfsumError
 from selfsum.runs.folder import default_folder
-from selfsum.training.configs import plan_finetuning
+from selfsum.training.planning import plan_finetuning
 
 
 @pytest.mark.parametrize(

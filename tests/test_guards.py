@@ -8,9 +8,9 @@ from selfsum.metrics.habits import habits
 from selfsum.reward.guards import GuardSettings, guard
 from selfsum.reward.spans import Rewards, Span
 from selfsum.text.words import split_words
-from selfsum.training.configs import plan_training
+from selfsum.training.planning import plan_training
 
-QUICK = plan_training({"dataset": "sample", "preset": "quick"})[0]
+QUICK = plan_training({"dataset": "sample", "preset": "quick"})[0].rl
 
 
 @pytest.fixture(scope="module")
@@ -63,4 +63,4 @@ def test_habits_of_an_empty_summary_are_zero():
 
 
 def test_only_quick_is_guarded():
-    assert QUICK.guards and not plan_training({"dataset": "xsum", "preset": "thesis"})[0].guards
+    assert QUICK.guards and not plan_training({"dataset": "xsum", "preset": "thesis"})[0].rl.guards

@@ -74,7 +74,7 @@ def outcome(task, **settings):
     models = {"model": folder / "policy", "predictor": folder / "predictor"}
     sizes = dict(updates=40, batch_size=16, samples=4, max_new_tokens=1, validation_documents=2, test_documents=0)
     method = dict(algorithm="reinforce", learning_rate=3e-3, gamma=0.0, beta=0.3, kl_target=None)
-    method |= dict(normalize_returns=True, guards=False, freeze_encoder=False, checker=None, words=None)
+    method |= dict(normalize_returns=True, guards=False, freeze_encoder=False, preset="plain")
     run = selfsum.train(folder / "documents.jsonl", **models | sizes | method | settings)
     summaries = selfsum.summarize(held_out, run)
     scores = summary_scores(selfsum.PredictorReward(str(folder / "predictor")).predictor, held_out, summaries)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import selfsum
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.length import endings, is_whole, loops
-from selfsum.training.configs import plan_training
+from selfsum.training.planning import plan_training
 
 LONG = "The council closed the old bridge on Monday after a survey found cracks. " * 12
 
@@ -63,7 +63,7 @@ def test_words_is_stored_and_explicit_token_limits_win(tiny, bart):
 
 def test_another_length_over_a_runs_config_brings_its_own_limits(trained):
     config, *_ = plan_training({"config": trained.folder / "config.json", "out": "new", "words": 100, "eos_ban": 7})
-    assert (config.max_new_tokens, config.target_words, config.eos_ban) == (214, 100, 7)
+    assert (config.summarizer.max_new_tokens, config.rl.target_words, config.rl.eos_ban) == (214, 100, 7)
 
 
 def test_prompts_change_with_words_alone(gpt2, t5, make_model):
@@ -82,10 +82,12 @@ def test_prompts_change_with_words_alone(gpt2, t5, make_model):
         ({"dataset": "xsum", "preset": "quick"}, 25, True),
         ({"dataset": "cnndm", "preset": "quick"}, 50, True),
         ({"dataset": "sample", "checker": None}, 25, False),
-        ({"dataset": "sample", "reward": "rouge"}, None, False),
+        ({"dataset": "sample", "reward": "rouge"}, 25, True),
+        ({"dataset": "sample", "preset": "plain"}, None, False),
+        ({"dataset": "xsum.csv"}, 50, True),
         ({"dataset": "xsum", "preset": "thesis"}, None, False),
     ],
 )
 def test_the_defaults_of_new_runs(settings, words, gated):
     config, *_ = plan_training(settings)
-    assert (config.words, config.target_words, bool(config.checker)) == (words, words, gated)
+    assert (config.summarizer.words, config.rl.target_words, bool(config.gate.checker)) == (words, words, gated)

@@ -1,21 +1,24 @@
 """Runs that a release began and Ctrl-C stopped go on by the same command, as they would have under that release.
 
-scripts/store_release.py made them, from a tiny random T5 and the openings of the sample's documents.
+Each release made its own, from tiny models and the openings of the sample's documents.
 """
 
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from conftest import ROOT
 
+import selfsum
 from selfsum.cli.main import main
+from selfsum.data.files import read_rows
 from selfsum.models.loading import default_device
 from selfsum.runs.folder import Run
 from selfsum.training import presets
-from selfsum.training.configs import plan_finetuning, plan_training
+from selfsum.training.planning import plan_finetuning, plan_training
 
 pytestmark = pytest.mark.skipif(
     default_device().type != "cpu" or not torch.backends.mkl.is_available(),
@@ -59,15 +62,56 @@ def test_the_same_command_goes_on_as_the_release_would_have(stopped, capsys):
 
 def test_a_run_keeps_its_values_when_its_preset_has_changed(stopped, capsys, monkeypatch):
     changes = {"learning_rate": 0.0123, "batch_size": 3, "updates": 70, "max_grad_norm": 0.01, "validate_every": 3}
-    for table in (presets._QUICK_RL, presets._QUICK_TRUE, presets._QUICK_SFT, presets._TABLE_6_1["thesis", "xsum"]):
+    for table in (presets.RL["quick",], presets.RL["thesis",], presets.SUPERVISED["plain",]):
         for name, value in changes.items():
             monkeypatch.setitem(table, name, value)
-    monkeypatch.setitem(presets._QUICK_RL, "guards", False)
-    monkeypatch.setitem(presets._QUICK_RL, "kl_target", 0.001)
-    monkeypatch.setitem(presets._THESIS_RL, "train_eos", True)
+    monkeypatch.setitem(presets.RL["quick",], "guards", False)
+    monkeypatch.setitem(presets.RL["quick",], "kl_target", 0.001)
+    monkeypatch.setitem(presets.RL["thesis",], "train_eos", True)
 
     began = Run(stopped["folder"]).config
     fresh = {"dataset": began["dataset"], "preset": began["preset"], "out": "new"}
-    new, *_ = plan_finetuning(fresh | {"role": began["role"]}) if "role" in began else plan_training(fresh)
+    new = plan_finetuning(fresh | {"role": began["role"]})[0] if "role" in began else plan_training(fresh)[0].rl
     assert new.learning_rate == 0.0123 != began["learning_rate"]  # a new run does get the changes
     check_that_it_goes_on(stopped, capsys)
+
+
+def enter(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored" / release, tmp_path / "copy"))
+    monkeypatch.delenv("SELFSUM_RUNS_DIR")
+
+
+@pytest.fixture
+def results(tmp_path, monkeypatch):
+    "What release 7fbe17c wrote, with a copy of its folder as the working one."
+    enter("release-7fbe17c", tmp_path, monkeypatch)
+    return json.loads(Path("results.json").read_bytes())
+
+
+def test_a_finished_run_and_an_export_write_what_they_wrote(results, capsys):
+    documents, run = [row["document"] for row in read_rows("news.jsonl")[:4]], Run("runs/finished")
+    assert {model: selfsum.summarize(documents, model) for model in results["summaries"]} == results["summaries"]
+    assert selfsum.summarize(documents, run, verify=True, checker="checker", predictor="start") == results["verified"]
+    logged = run.lines("metrics")
+    assert main(shlex.split(results["finished"]["command"])) == 0 and "done already" in capsys.readouterr().err
+    assert main([*shlex.split(results["finished"]["command"]), "--updates", "5"]) == 0
+    assert run.done == 5 and run.lines("metrics")[: len(logged)] == logged
+
+
+def test_a_run_that_stopped_in_its_warm_start_ends_as_it_would_have(results):
+    (stored,) = Path("runs/drafting/drafts").iterdir()
+    assert main(shlex.split(results["drafting"]["command"])) == 0
+    for row, expected in zip(Run("runs/drafting").lines("metrics"), results["drafting"]["metrics"], strict=True):
+        assert {key: row[key] for key in expected} == pytest.approx(expected, abs=1e-4)
+    assert len(list(stored.parent.iterdir())) == 2  # the stored drafts were used, and the second batch was added
+
+
+@pytest.mark.parametrize("release", ["release-dac90bf", "release-7fbe17c"])
+def test_a_stored_run_refuses_an_edited_reward_and_runs_none_unasked(release, tmp_path, monkeypatch, capsys):
+    enter(release, tmp_path, monkeypatch)
+    about = json.loads(Path("runs.json").read_bytes())["own-reward"]
+    Path("own.py").write_text("open('ran', 'w').close()\n" + Path("own.py").read_text().replace("/ 10", "/ 20"))
+    for opening in (["--config", f"{about['folder']}/config.json"], ["--dataset", "news.jsonl"]):
+        assert main(["train", *opening, "--out", about["folder"]]) == 1 and not Path("ran").exists()
+    assert "add --reward 'own.py:brief'" in capsys.readouterr().err
+    assert main(shlex.split(about["command"])) == 1 and "the reward's code" in capsys.readouterr().err

@@ -21,7 +21,7 @@ from selfsum.rl.loop import Trainer
 from selfsum.runs.folder import Run
 from selfsum.sft.bookkeeping import Bookkeeper
 from selfsum.training import presets
-from selfsum.training.configs import plan_training
+from selfsum.training.planning import plan_training
 
 
 @pytest.fixture
@@ -159,12 +159,14 @@ def test_the_advice_of_a_refusal_resumes_that_run(small, tmp_path, capsys):
 
 def test_the_preset_may_change_but_a_setting_may_not_be_dropped(small, monkeypatch):
     selfsum.train("sample", gamma=0.3, **small)
-    monkeypatch.setitem(presets._QUICK_RL, "temperature", 0.5)
+    monkeypatch.setitem(presets.RL["plain",], "temperature", 0.5)
     assert selfsum.train("sample", gamma=0.3, **small | {"updates": 3}).config["temperature"] != 0.5
     with pytest.raises(SelfsumError, match=r"gamma is 0\.6 here and 0\.3 there"):
         selfsum.train("sample", **small | {"updates": 4})
     del small["updates"]
-    assert plan_training({"dataset": "sample", "gamma": 0.3, **small})[0].updates > 3  # a trial goes on to the preset's
+    assert (
+        plan_training({"dataset": "sample", "gamma": 0.3, **small})[0].rl.updates > 3
+    )  # a trial goes on to the preset's
 
 
 def test_a_setting_newer_than_the_run_cannot_be_changed_either(trained, tmp_path):

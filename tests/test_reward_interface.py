@@ -21,7 +21,7 @@ from selfsum.reward.spans import align, earn
 from selfsum.reward.support import Support
 from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Episode, Policy
-from selfsum.training.configs import plan_training
+from selfsum.training.planning import plan_training
 
 DOCUMENT, SUMMARY = "The council closed the old bridge on Monday.", "Unbelievably long words"
 
@@ -79,7 +79,9 @@ def test_a_predictor_reward_as_an_object_is_the_named_one(tiny, tmp_path):
 
 
 def test_a_function_that_says_it_is_dense_is_trained_as_such():
-    dense, plain = (plan_training({"dataset": "sample", "reward": own})[0] for own in (divided, whole))
+    dense, plain = (
+        plan_training({"dataset": "sample", "preset": "plain", "reward": own})[0].rl for own in (divided, whole)
+    )
     assert (dense.algorithm, dense.gamma, dense.guards) == ("reinforce", 0.6, True)
     assert (plain.algorithm, plain.gamma, plain.guards) == ("leave-one-out", 1, False)
 
@@ -89,7 +91,7 @@ def test_a_function_that_says_it_is_dense_is_trained_as_such():
     [({}, False), ({"reward": "rouge"}, True), ({"reward": "predictor + score"}, True), ({"credit": "summed"}, True)],
 )
 def test_a_reward_for_the_whole_summary_trains_the_ending(settings, trained):
-    assert plan_training({"dataset": "xsum", "preset": "thesis", **settings})[0].train_eos == trained
+    assert plan_training({"dataset": "xsum", "preset": "thesis", **settings})[0].rl.train_eos == trained
 
 
 def test_each_role_has_its_own_limit_and_precision(tiny, capsys):
@@ -99,11 +101,11 @@ def test_each_role_has_its_own_limit_and_precision(tiny, capsys):
     assert load_summarizer(run.model).settings.max_document_tokens == 50
     assert "pays for text after the summarizer's 50 tokens" in capsys.readouterr().err
     config, *_ = plan_training({"dataset": "sample", "reward": "predictor + support", **settings})
-    predictor, support = build_reward(config, {}).rewards
+    predictor, support = build_reward(config.reward, {}).rewards
     assert (predictor.settings.max_document_tokens, predictor.settings.bf16) == (20, True)
     assert (support.summarizer.settings.max_document_tokens, support.summarizer.settings.precision) == (32, "auto")
     again, *_ = plan_training({"config": run.folder / "config.json", "out": "new", "max_document_tokens": 9})
-    assert again.summarizer_max_document_tokens is again.predictor_max_document_tokens is None  # the old name sets all
+    assert again.summarizer.summarizer_max_document_tokens is again.reward.predictor_max_document_tokens is None
 
 
 NEW_REWARD = """
@@ -119,10 +121,10 @@ class Own(Settings):
 _KINDS = [Kind(About("flat", dense=True), lambda own, _: lambda d, s: [own.pay] * len(s), Own)]
 """
 USE = """
-from selfsum.training.configs import plan_training
+from selfsum.training.planning import plan_training
 from selfsum.reward.registry import build_reward
-config, run, _ = plan_training({"dataset": "sample", "reward": "flat", "pay": "3"})
-print(config.algorithm, run.folder.name, build_reward(config, {})([""], [""]))
+config, run, _ = plan_training({"dataset": "sample", "preset": "plain", "reward": "flat", "pay": "3"})
+print(config.rl.algorithm, run.folder.name, build_reward(config.reward, {})([""], [""]))
 """
 
 

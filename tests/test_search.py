@@ -13,7 +13,7 @@ from selfsum.experiments.grid_findings import findings, lead, worded
 from selfsum.experiments.grid_plots import plot_grid
 from selfsum.reward.idf import IDF
 from selfsum.runs.folder import Run
-from selfsum.training.configs import plan_training
+from selfsum.training.planning import plan_training
 
 ROWS = [
     {"document": "The council closed the old bridge on Monday.", "references": ["Council closes the bridge"]},
@@ -52,7 +52,7 @@ def test_the_full_grid_costs_sixteen_pass_sets_and_resumes(bart, make_model, tmp
     winner = grid.best(results).settings
     (tmp_path / "winner.json").write_text(json.dumps(winner))
     config = plan_training({"dataset": "sample", "config": tmp_path / "winner.json"})[0]
-    assert {name: getattr(config, name) for name in winner} == winner
+    assert winner.items() <= config.flat().items()
 
 
 def test_a_predictor_retrained_in_place_is_measured_again(bart, make_model, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from selfsum.models.predictor import Pair
 from selfsum.runs.folder import Run
 from selfsum.sft import trainer
 from selfsum.sft.bookkeeping import Bookkeeper
-from selfsum.training.configs import plan_finetuning, plan_training
+from selfsum.training.planning import plan_finetuning, plan_training
 
 
 @pytest.fixture
@@ -204,8 +205,8 @@ def test_the_presets_are_the_published_tables(preset, dataset, supervised, reinf
     chosen = {"dataset": dataset, "preset": preset}
     sft, rl, letter = (
         plan_finetuning(chosen | {"role": "summarizer"})[0],
-        plan_training(chosen)[0],
-        plan_training(chosen | {"reward": "letter-t"})[0],
+        SimpleNamespace(**plan_training(chosen)[0].flat()),
+        plan_training(chosen | {"reward": "letter-t"})[0].rl,
     )
     assert (sft.model, sft.learning_rate, sft.updates, sft.max_document_tokens, sft.max_new_tokens) == supervised
     assert (sft.batch_size, sft.warmup_updates, sft.label_smoothing, sft.weight_decay, sft.num_beams) == (

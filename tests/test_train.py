@@ -21,7 +21,7 @@ from selfsum.report.page import Report
 from selfsum.rl.loop import Trainer
 from selfsum.runs.checkpoints import load_checkpoint, save_checkpoint
 from selfsum.runs.folder import Run
-from selfsum.training.configs import plan_training
+from selfsum.training.planning import plan_training
 
 
 def same_weights(first, second):
@@ -115,7 +115,7 @@ def test_sigterm_saves_and_says_how_to_resume(tiny, monkeypatch):
     monkeypatch.setattr(Trainer, "step", lambda *given: signal.raise_signal(signal.SIGTERM) or step(*given))
     with pytest.raises(SelfsumError, match=r"after update 1 .* same command again"):
         selfsum.train("sample", **tiny)
-    assert load_checkpoint(plan_training({"dataset": "sample"})[1])["update"] == 1
+    assert load_checkpoint(plan_training({"dataset": "sample", "preset": "plain"})[1])["update"] == 1
 
 
 def test_a_failed_save_leaves_the_last_checkpoint(tmp_path):
@@ -197,14 +197,15 @@ def test_someone_elses_folder_is_not_written_to(tiny):
 
 def test_the_default_preset_follows_the_hardware_until_a_run_has_one(trained, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert plan_training({"dataset": "xsum"})[0].preset == "quick"
+    assert plan_training({"dataset": "xsum"})[0].start.preset == "quick"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert [plan_training({"dataset": name})[0].preset for name in ("xsum", "cnndm", "sample")] == [
+    assert [plan_training({"dataset": name})[0].start.preset for name in ("xsum", "cnndm", "sample", "xsum.csv")] == [
         "thesis",
         "thesis",
         "quick",
+        "quick",
     ]
-    assert plan_training({"dataset": "xsum", "out": trained})[0].preset == "quick"
+    assert plan_training({"dataset": "xsum", "out": trained})[0].start.preset == "plain"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from selfsum.reward.gate import Gated
 from selfsum.reward.registry import build_reward
 from selfsum.rl.loop import Trainer
 from selfsum.rl.policy import Episode, Policy
-from selfsum.training.configs import plan_training
+from selfsum.training.planning import plan_training
 
 trl = pytest.importorskip("trl")
 
@@ -33,10 +33,12 @@ def turn(role, content):
 
 def test_it_pays_what_train_pays_for_plain_and_chat_completions(models, bart):
     config = plan_training({"dataset": "sample", "model": bart, **models})[0]
-    trainer = Trainer(Policy(load_summarizer(bart), config), Gated(build_reward(config, {}), config), config)
+    trainer = Trainer(
+        Policy(load_summarizer(bart), config.rl), Gated(build_reward(config.reward, {}), config.gate), config.rl
+    )
     episodes = [Episode(*pair, [], [], cut) for *pair, cut in zip(DOCUMENTS, SUMMARIES, (False, True), strict=True)]
     expected = pytest.approx([row["reward"] for row in trainer.score(episodes)[1]])
-    reward, ids = selfsum.trl_reward(**models), [[5] * 3, [5] * config.max_new_tokens]
+    reward, ids = selfsum.trl_reward(**models), [[5] * 3, [5] * config.summarizer.max_new_tokens]
     chat = [turn("assistant", SUMMARIES[0]), turn("assistant", [{"type": "text", "text": SUMMARIES[1]}])]
     for completions in ([f" {summary}" for summary in SUMMARIES], chat):
         assert reward(prompts=["", ""], completions=completions, completion_ids=ids, document=DOCUMENTS) == expected
@@ -44,7 +46,7 @@ def test_it_pays_what_train_pays_for_plain_and_chat_completions(models, bart):
     prompts = [turn("system", "Be brief.") + turn("user", document) for document in DOCUMENTS]
     assert selfsum.trl_reward(document_column="prompt", **models)(prompts, SUMMARIES, ids) == expected
     empty = reward(completions=["", turn("assistant", None)], document=DOCUMENTS)
-    assert empty == pytest.approx([-config.guard_fine - config.gate_fine] * 2)
+    assert empty == pytest.approx([-config.rl.guard_fine - config.gate.gate_fine] * 2)
 
 
 def test_without_gate_and_guards_it_is_the_predictors_reward(t5):

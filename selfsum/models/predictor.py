@@ -22,7 +22,7 @@ from ..errors import SelfsumError, first_line
 from .card import stored_settings
 from .devices import on_device
 from .linear import narrow
-from .loading import DeviceSettings, load_tokenizer, load_writer, position_limit
+from .loading import DeviceSettings, DocumentLimit, load_tokenizer, load_writer, position_limit
 from .output_layer import OutputLayer
 from .teacher_forcing import HIDDEN, agree, logits_with, masks_for
 from .tokens import Tokens, check_embedded, decoder_prefix, pad, predictor_frame, tokenize
@@ -30,10 +30,10 @@ from ..settings import bounded
 
 # %% ../../nbs/lib/models/predictor.ipynb #e1227307
 @dataclass(frozen=True, kw_only=True)
-class PredictorSettings(DeviceSettings):
+class PredictorSettings(DeviceSettings, DocumentLimit):
     predictor_prompt: str | None = None  # the instruction that is put before the summary; None takes the model's own
-    max_document_tokens: int = bounded(512, 1)  # how many tokens of a document the predictor predicts at once
-    long_documents: Literal["cut", "windows"] = "cut"  # `cut` predicts only that many; `windows` goes on to the end
+    # `cut` predicts only `max_document_tokens`; `windows` goes on to the end
+    long_documents: Literal["cut", "windows"] = "cut"
     # tokens in one pass of the predictor; None is 1,024 on a CPU and 16,384 on a GPU
     batch_tokens: int | None = bounded(None, 1)
     # under `gradient`, save time by using only about this many tokens of the vocabulary; None uses all

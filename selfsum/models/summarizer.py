@@ -23,6 +23,7 @@ from .length import endings, token_limits
 from selfsum.models.loading import (
     DEFAULT_MODEL,
     DeviceSettings,
+    DocumentLimit,
     Weights,
     load_held,
     load_tokenizer,
@@ -31,16 +32,15 @@ from selfsum.models.loading import (
 )
 from .teacher_forcing import Followed, in_pieces
 from .tokens import Tokens, check_embedded, check_readable, decoder_prefix, detokenize, pad, tokenize
-from ..settings import Settings, bounded, given
+from ..settings import bounded, given
 from ..text.words import split_units
 
 # %% ../../nbs/lib/models/summarizer.ipynb #3558e1f9
 @dataclass(frozen=True, kw_only=True)
-class Decoding(Settings):
+class Decoding(DocumentLimit):
     "How a summarizer reads a document and writes its summary. These settings are saved with the model."
 
     prompt: str | None = None  # the instruction that is put before the document; None takes the model's own
-    max_document_tokens: int = bounded(512, 1)  # a document is cut after this many tokens
     max_new_tokens: int = bounded(128, 1)  # the most tokens in a summary
     min_new_tokens: int = bounded(0, 0)  # the fewest tokens in a summary
     num_beams: int = bounded(1, 1)  # how many candidates beam search keeps; 1 always takes the likeliest token

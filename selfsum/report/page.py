@@ -38,7 +38,7 @@ class Report:
         return Html(f"<p><b>{verdict}</b></p><ul>{''.join(f'<li>{reason}</li>' for reason in reasons)}</ul>")
 
     def curves(self) -> Picture:
-        last = "supported" if self.run.config.get("checker") else "repeats"
+        last = "supported" if self.run.config["checker"] else "repeats"
         return plot_curves(self.run, ["reward", "kl", "words", "absent", "density", last])
 
     def _rows(self) -> list[list[str]]:
@@ -106,13 +106,13 @@ class Report:
             "conclusion": self.conclusion(),
             "about": as_html(about),
             "curves": curves,
-            "last": _SUPPORTED if config.get("checker") else _REPEATS,
+            "last": _SUPPORTED if config["checker"] else _REPEATS,
             "table": "",
             "examples": "",
         }
         if self.comparison:
-            judges = {"judge": config["judge"], "truth judge": config.get("truth_judge")}
-            trained_with = [config.get(role) for role in ("model", "predictor", "teacher")]
+            judges = {"judge": config["judge"], "truth judge": config["truth_judge"]}
+            trained_with = [config[role] for role in ("model", "predictor", "teacher")]
             named = "".join(
                 f" The {job}, {name}, took {'part' if name in trained_with else 'no part'} in training."
                 for job, name in judges.items()

@@ -22,11 +22,12 @@ from ..errors import SelfsumError, unknown
 from ..experiments.parameters import chapter_settings
 from ..models.loading import DEFAULT_MODEL
 from .sizes import MEASURING, Sizes
+from ..reward.registry import python_terms
 from ..runs.damage import read_json
 from ..runs.folder import Run, default_folder, read_settings
-from ..settings import convert
-from ..training.configs import plan_finetuning
-from ..training.presets import choose_preset, stage_presets
+from ..settings import convert, split
+from ..training.planning import choose_preset, plan_finetuning
+from ..training.presets import stage_presets
 from ..training.supervised_check import check_supervised
 
 # %% ../../nbs/lib/reproduction/chapter_folder.ipynb #509b5f69
@@ -40,7 +41,11 @@ def read_sizes(path: Path) -> dict[str, Any]:
     sizes = read_settings(path)
     if misspelt := sizes.keys() - kinds.keys():
         raise SelfsumError(f"{path}: {unknown('section', min(misspelt), kinds)}")
-    return {name: convert(f"{name} in {path}", value, kinds[name]) for name, value in sizes.items()}
+    sizes = {name: convert(f"{name} in {path}", value, kinds[name]) for name, value in sizes.items()}
+    for section in (section for section in sizes.values() if isinstance(section, dict)):
+        if "config" in section or python_terms(str(section.get("reward", "predictor"))):
+            raise SelfsumError(f"{path} names another file. Give that among a chapter's parameters instead.")
+    return sizes
 
 
 @dataclass(frozen=True)
@@ -91,14 +96,13 @@ class Home:
 
     def sized(self, kind: type[_S], overrides: Any = None, **parameters: Any) -> tuple[_S, dict[str, Any]]:
         "A chapter's sizes, and the settings that it passes on. Parameters win over the file, and that over the preset."
-        values = kind.of_preset(self.preset, self.dataset) | self.sizes.get(kind.section, {})
-        values |= chapter_settings(overrides or {}, **parameters)
-        own = {name: values.pop(name) for name in kind.names() if name in values}
+        values = kind.of_preset(self.preset.replace("plain", "quick"), self.dataset) | self.sizes.get(kind.section, {})
+        sizes, values = split(values | chapter_settings(overrides or {}, **parameters), kind)
         if kind.passed_on:
             if misspelt := values.keys() - kind.passed_on.names():
                 raise unknown("setting", min(misspelt), [*kind.names(), *kind.passed_on.names()])
             kind.passed_on.of(values)
-        return kind.of(own), values
+        return kind.of(sizes), values
 
     def scaled(self, section: str) -> dict[str, Any]:
         "The settings that scale a `summarizer`, a `predictor`, `letter-t` or `rl`."

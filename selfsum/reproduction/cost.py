@@ -10,7 +10,6 @@ import gc
 import json
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
@@ -29,7 +28,8 @@ from ..models.pointer.network import PointerConfig, PointerGenerator
 from .stages import Job, Stage
 from ..runs.damage import read_json
 from ..runs.folder import Run
-from ..training.configs import FinetuneConfig
+from ..settings import split
+from ..training.configs import TrainConfig
 from ..training.finetune import finetune
 from ..training.train import train
 
@@ -37,12 +37,14 @@ from ..training.train import train
 _OPTIMIZER_BYTES = {"adam8bit": 2, "adamw": 8, "adafactor": 0, "adagrad": 4}
 
 
-def _parameters(config: Any) -> int:
+def _parameters(config: dict[str, Any]) -> int:
     with torch.device("meta"):
-        if from_scratch(config.model):
-            model = PointerGenerator(PointerConfig(config.vocabulary_size, config.embedding_size, config.hidden_size))
+        if from_scratch(config["model"]):
+            model = PointerGenerator(
+                PointerConfig(config["vocabulary_size"], config["embedding_size"], config["hidden_size"])
+            )
         else:
-            own = load_config(config.model)
+            own = load_config(config["model"])
             kind = transformers.AutoModelForSeq2SeqLM if own.is_encoder_decoder else transformers.AutoModelForCausalLM
             model = kind.from_config(own)
     return int(model.num_parameters())
@@ -57,7 +59,8 @@ def _pace(run: Run) -> float | None:
 def _done(job: Job) -> int:
     config, run = job.planned
     logged = max((row["update"] for row in run.lines("metrics")), default=0)
-    return config.updates if run.started and run.finished else min(logged, config.updates)
+    updates: int = config["updates"]
+    return updates if run.started and run.finished else min(logged, updates)
 
 
 def duration(seconds: float) -> str:
@@ -76,25 +79,25 @@ class Cost:
         self._makers = {str(job.planned[1].folder): job for stage in stages for job in stage.jobs}
         self._timings = read_json(timings, "Delete it.") if timings.exists() else {}
 
-    def _origin(self, job: Job) -> Any:
+    def _origin(self, job: Job) -> dict[str, Any]:
         "The settings of the job in which this one's model began."
         config = job.planned[0]
-        return self._origin(self._makers[config.model]) if config.model in self._makers else config
+        return self._origin(self._makers[config["model"]]) if config["model"] in self._makers else config
 
     def _kind(self, job: Job) -> str:
         "Jobs of one kind take about the same time for an update."
         config = job.planned[0]
         names = ("role", "reward", "batch_size", "max_document_tokens", "precision")
-        return " ".join([self._origin(job).model, *(f"{name}={getattr(config, name, None)}" for name in names)])
+        return " ".join([self._origin(job)["model"], *(f"{name}={config.get(name)}" for name in names)])
 
     def disk(self, job: Job) -> int:
         config, _ = job.planned
-        state = _OPTIMIZER_BYTES[config.optimizer] if isinstance(config, FinetuneConfig) else 8
-        return _parameters(self._origin(job)) * (8 + state + 4 * config.keep_best)
+        state = _OPTIMIZER_BYTES[config["optimizer"]] if "role" in config else 8
+        return _parameters(self._origin(job)) * (8 + state + (4 if config["keep_best"] else 0))
 
     def seconds_left(self, job: Job) -> float | None:
         config, run = job.planned
-        if not (left := config.updates - _done(job)):
+        if not (left := config["updates"] - _done(job)):
             return 0
         alike = (_pace(own.planned[1]) for own in self._makers.values() if self._kind(own) == self._kind(job))
         pace = _pace(run) or next(filter(None, alike), None) or self._timings.get(self._kind(job))
@@ -102,22 +105,22 @@ class Cost:
 
     def _trial(self, job: Job, folder: Path) -> Run:
         config, run = job.planned
+        reading, settings = split(config, SourceSettings)
         data, out = folder / f"data-{run.folder.parent.name}", folder / run.folder.parent.name / run.folder.name
         if not data.exists():
-            corpus = load_corpus(config.dataset, config)
+            corpus = load_corpus(config["dataset"], SourceSettings(**reading))
             for name, count in (("train", 512), ("validation", 1), ("test", 1)):
                 write_rows(head(getattr(corpus, name), count), data / f"{name}.jsonl")
-        brief: dict[str, Any] = {"dataset": str(data), "out": out, "updates": _TRIAL_UPDATES, "validation_documents": 1}
-        settings = {name: value for name, value in asdict(config).items() if name not in SourceSettings.names()} | brief
-        if isinstance(config, FinetuneConfig):
+        settings |= {"dataset": str(data), "out": out, "updates": _TRIAL_UPDATES, "validation_documents": 1}
+        if "role" in config:
             return finetune(**settings)
-        for name in ("model", "predictor") if config.needs_predictor else ("model",):
+        for name in ("model", "predictor") if TrainConfig.of(config).reward.needs_predictor else ("model",):
             if (maker := self._makers.get(settings[name])) and not maker.planned[1].model.exists():
                 settings[name] = str(self._trial(maker, folder).folder)
-        if settings["model"] != config.model:
+        if settings["model"] != config["model"]:
             words = fmean([len(text.split()) for row in read_rows(data / "train.jsonl") for text in row["references"]])
             settings["max_new_tokens"] = min(
-                max(round(1.4 * words), config.eos_ban + 1, config.min_new_tokens), config.max_new_tokens
+                max(round(1.4 * words), config["eos_ban"] + 1, config["min_new_tokens"]), config["max_new_tokens"]
             )
         settings |= {"test_documents": 0, "validation_metrics": None}
         return train(**settings)
@@ -126,7 +129,7 @@ class Cost:
         "Time the first updates of each long job of the `wanted` stages whose pace is not known."
         with TemporaryDirectory(dir=self._path.parent) as folder:
             for job in (job for stage in self.stages if wanted(stage) for job in stage.jobs):
-                if job.planned[0].updates > LONG and self.seconds_left(job) is None:
+                if job.planned[0]["updates"] > LONG and self.seconds_left(job) is None:
                     say(f"Timing {_TRIAL_UPDATES} updates of {job.planned[1].folder}.")
                     self._timings[self._kind(job)] = _pace(self._trial(job, Path(folder)))
                     write_text(self._path, json.dumps(self._timings, indent=1))
@@ -143,7 +146,7 @@ class Cost:
         for stage in self.stages:
             line, to_do = f"{stage.name:<16}{state(stage):<15}", state(stage) == "to do"
             if stage.jobs and (to_do or state(stage) == "done"):
-                updates = f"{sum(map(_done, stage.jobs)):,} of {sum(job.planned[0].updates for job in stage.jobs):,}"
+                updates = f"{sum(map(_done, stage.jobs)):,} of {sum(job.planned[0]['updates'] for job in stage.jobs):,}"
                 line += f"{updates:>20}{sum(map(self.disk, stage.jobs)) / 1e9:>7.1f} GB"
             if stage.jobs and to_do:
                 seconds = [self.seconds_left(job) for job in stage.jobs]

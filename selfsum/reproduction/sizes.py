@@ -22,7 +22,7 @@ from ..models.summarizer import SummarizerSettings
 from ..reward.predictor import RewardSettings
 from ..reward.support import SupportSettings
 from ..settings import Settings, bounded
-from ..training.presets import finetune_preset
+from ..training.planning import supervised_values
 
 # %% ../../nbs/lib/reproduction/sizes.ipynb #01da768c
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class Sizes(Settings):
 def _reading(preset: str, dataset: str, quick: int) -> dict[str, Any]:
     "How much of a document the predictor reads."
     published = preset.startswith("thesis")
-    return {"max_document_tokens": finetune_preset(preset, dataset)["max_document_tokens"] if published else quick}
+    return {"max_document_tokens": supervised_values(preset, dataset)["max_document_tokens"] if published else quick}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ __all__ = ['STAGES', 'Job', 'Stage', 'paper_jobs', 'homes_of', 'stages', 'hub_mo
 
 # %% ../../nbs/lib/reproduction/stages.ipynb #5972f4eb
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
@@ -30,8 +30,9 @@ from selfsum.reproduction.sizes import (
 )
 from ..rl.reinforce import KLStrategy
 from ..runs.folder import Run
-from ..settings import given
-from ..training.configs import FinetuneConfig, TrainConfig, models_of, plan_finetuning, plan_training
+from ..settings import given, split
+from ..training.configs import TYPES, FinetuneConfig, TrainConfig
+from ..training.planning import method_alone, plan_finetuning, plan_training
 from ..training.presets import stage_presets
 
 # %% ../../nbs/lib/reproduction/stages.ipynb #1cc3e20a
@@ -40,17 +41,18 @@ class Job:
     settings: Mapping[str, Any]  # for `selfsum.finetune` if there is a role, and otherwise for `selfsum.train`
 
     @cached_property
-    def planned(self) -> tuple[FinetuneConfig | TrainConfig, Run]:
-        return plan_finetuning(self.settings)[:2] if "role" in self.settings else plan_training(self.settings)[:2]
+    def planned(self) -> tuple[dict[str, Any], Run]:
+        "Every setting by its flat name, and the run folder."
+        config, run, _ = plan_finetuning(self.settings) if "role" in self.settings else plan_training(self.settings)
+        return config.flat() if isinstance(config, TrainConfig) else asdict(config), run
 
     def models(self) -> Iterator[tuple[str, str]]:
         "Each setting that names a model which the job needs, with that name."
-        config = self.planned[0]
-        names = ["model"]
-        if isinstance(config, TrainConfig):
-            names = models_of(config) + ["judge", "truth_judge"] * bool(config.test_documents)
-        yield from ((name, getattr(config, name)) for name in names if getattr(config, name))
-        if getattr(config, "validation_metrics", None):
+        values, names = self.planned[0], ["model"]
+        if "role" not in values:
+            names = [*TrainConfig.of(values).models(), *["judge", "truth_judge"] * bool(values["test_documents"])]
+        yield from ((name, values[name]) for name in names if values[name])
+        if values.get("validation_metrics"):
             yield "bertscore_model", MetricSettings.bertscore_model
 
 
@@ -71,11 +73,11 @@ def paper_jobs(
     "Chapter 9's sizes and folder, and the settings of its two kinds of training. Each gets the overrides that it has."
     sizes, shared = home.sized(PaperSizes, **parameters)
     shared |= {"dataset": home.dataset, "preset": home.preset}
-    if misspelt := shared.keys() - (known := {*FinetuneConfig.names(), *TrainConfig.names(), "config"}):
+    if misspelt := shared.keys() - (known := {*FinetuneConfig.names(), *TYPES, "config"}):
         raise unknown("setting", min(misspelt), [*known, *PaperSizes.names()])
     folder = Path(out or home.folder / short_name(model))
-    first = {name: value for name, value in shared.items() if name in FinetuneConfig.names()}
-    second = {name: value for name, value in shared.items() if name in TrainConfig.names() or name not in first}
+    first, second = split(shared, FinetuneConfig)
+    second |= {name: value for name, value in first.items() if name in TYPES}
     first |= given(role="summarizer", model=model, updates=sizes.pretrain_updates, out=folder / "baseline")
     second |= given(algorithm="self-critical", model=str(folder / "baseline"), updates=sizes.updates, test_documents=0)
     return sizes, folder, first, second
@@ -128,13 +130,15 @@ def _letters(home: Home, suffixes: Sequence[str]) -> list[Job]:
 
 def _algorithms(home: Home) -> Stage:
     sizes, _ = home.sized(AlgorithmSizes)
-    alone = home.training("rl", checker=None, words=None, test_documents=0)
+
+    def alone(name: str, updates: int | None) -> Job:
+        return Job(method_alone(home.training("rl", test_documents=0) | given(updates=updates), home.folder / name))
+
     jobs = _letters(home, ["-leave-one-out", "-value-baseline", "-ppo", "-summed", "-attention"])
     for name in ("reinforce", "value-baseline", "ppo", "summed", "attention"):
-        jobs.append(Job(alone | given(updates=sizes.reward_updates, out=home.folder / f"reward-{name}")))
-    jobs.append(Job(alone | given(updates=sizes.domain_updates, out=home.folder / "scitldr")))
-    judge = plan_training(alone)[0].judge
-    models = given(model=sizes.chat_model, predictor=sizes.judge, judge=judge)
+        jobs.append(alone(f"reward-{name}", sizes.reward_updates))
+    jobs.append(alone("scitldr", sizes.domain_updates))
+    models = given(model=sizes.chat_model, predictor=sizes.judge, judge=jobs[-1].planned[0]["judge"])
     return Stage("algorithms", "10_algorithms", home, jobs=jobs, models=list(models.items()))
 
 
@@ -153,8 +157,8 @@ def _thesis(home: Home) -> Iterator[Stage]:
     larger = [] if home.thesis else [("model", LARGER_PREDICTOR)]
     yield Stage("grid", "05_grid_search", home, models=larger, references=True)
     jobs = [Job(home.training("rl"))]
-    if getattr(jobs[0].planned[0], "checker", None):
-        jobs.append(Job(home.training("rl", checker=None, words=None, out=home.folder / "rl-alone")))
+    if jobs[0].planned[0]["checker"]:
+        jobs.append(Job(method_alone(home.training("rl"), home.folder / "rl-alone")))
     yield Stage("rl", "06_rl", home, jobs=jobs)
     sizes, settings = home.sized(SummevalSizes)
     yield Stage("summeval", "07_summeval", home, models=_named(Evaluating.of(sizes.models() | settings)))

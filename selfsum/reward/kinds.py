@@ -22,7 +22,6 @@ class Kind:
     build: Callable[[Any, Callable[[], Any]], Reward]
     settings: type[Settings] | None = None  # they become settings of `selfsum.train`
     models: tuple[str, ...] = ()  # the settings that name its models, whose weights must not change during a run
-    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # for a preset's name, values to change
     measures: Mapping[str, Callable[[str], float]] = field(default_factory=dict)  # of a summary, to log and report
 
 

@@ -7,7 +7,6 @@ __all__ = ['USUAL_T_SHARE', 'letter_t_reward', 't_share']
 
 # %% ../../nbs/lib/reward/letter.ipynb #aca054fd
 from collections.abc import Sequence
-from typing import Any
 
 from .about import About
 from .kinds import Kind, described
@@ -34,34 +33,4 @@ def t_share(summary: str) -> float:
     return sum(word.text[0] in "Tt" for word in words) / max(len(words), 1)
 
 # %% ../../nbs/lib/reward/letter.ipynb #db1daaf8
-_TABLE_4_1 = {"batch_size": 16, "learning_rate": 1e-5, "updates": 1200, "beta": 0.3, "gamma": 0.0}
-_QUICK_LETTER = {
-    "updates": 20,
-    "validate_every": 10,
-    "checkpoint_every": 20,
-    "validation_documents": 16,
-    "test_documents": 50,
-    "no_repeat_ngram_size": 3,
-    "max_document_tokens": 64,
-    "max_new_tokens": 32,
-    "gamma": 0.0,
-    "normalize_returns": False,
-    "learning_rate": 5e-4,
-    "beta": 0.5,
-    "kl_target": None,
-    "guards": False,
-}
-_PRESETS: dict[str, dict[str, Any]] = {
-    "quick": _QUICK_LETTER,
-    "thesis": _TABLE_4_1,
-    "thesis-large": _TABLE_4_1,
-    "paper": {},
-}
-_KINDS = [
-    Kind(
-        _ABOUT,
-        lambda *_: letter_t_reward,
-        presets={name: {**values, "judge": None} for name, values in _PRESETS.items()},
-        measures={"t_share": t_share},
-    )
-]
+_KINDS = [Kind(_ABOUT, lambda *_: letter_t_reward, measures={"t_share": t_share})]

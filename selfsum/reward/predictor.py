@@ -32,7 +32,7 @@ from .idf import IDF
 from .kinds import Kind
 from .masks import Masker, MaskSettings, make_masks
 from .spans import Rewards, Span
-from ..settings import bounded
+from ..settings import Seeded, bounded
 from ..text.words import split_units, split_words
 
 # %% ../../nbs/04_reward.ipynb #2ac8df18
@@ -49,7 +49,7 @@ def summary_scores(predictor: Predictor, documents: Sequence[str], summaries: Se
 
 # %% ../../nbs/04_reward.ipynb #9e2da709
 @dataclass(frozen=True, kw_only=True)
-class RewardSettings(PredictorSettings, MaskSettings):
+class RewardSettings(PredictorSettings, MaskSettings, Seeded):
     # `exact` runs the predictor once for each mask; `gradient` approximates all masks in one pass
     estimator: Literal["gradient", "exact"] = "gradient"
     # under `exact`, how a mask's effects on the document's tokens are pooled into one number
@@ -59,7 +59,6 @@ class RewardSettings(PredictorSettings, MaskSettings):
     idf_power: float = bounded(0.0, 0)  # ω: a document token weighs its rarity (IDF) to this power; 0 weighs all alike
     # under `gradient`, how far the summary is hidden where the slope is taken; lower hides more
     attention_bias: float = -1.5
-    seed: int = bounded(0, 0, 2**32 - 1)  # seeds the random masks and mask tokens
 
 
 def loss_changes(

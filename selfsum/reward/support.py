@@ -17,7 +17,7 @@ import torch
 from ..errors import _expect_lists
 from ..models.fingerprint import weights_fingerprint
 from ..models.kinds import load_summarizer
-from ..models.loading import DEFAULT_MODEL, DeviceSettings, Precision, memory_advice
+from ..models.loading import DEFAULT_MODEL, DeviceSettings, DocumentLimit, Precision, memory_advice
 from ..models.tokens import word_indices
 from .about import About
 from .entailment import Entailment
@@ -47,10 +47,8 @@ def smoothed(evidence: Sequence[float], decay: float = 0.7) -> list[float]:
 
 # %% ../../nbs/11_metric.ipynb #de4f760d
 @dataclass(frozen=True, kw_only=True)
-class SupportSettings(DeviceSettings):
+class SupportSettings(DeviceSettings, DocumentLimit):
     support_model: str = DEFAULT_MODEL  # a summarizer that says how likely each word is, given the document
-    # the tokens of a document that it reads; the other evidence comes from the whole document
-    max_document_tokens: int = bounded(512, 1)
     # a small checker that adds its verdict on each sentence; None does without it
     entailment_model: str | None = "cross-encoder/nli-deberta-v3-xsmall"
 

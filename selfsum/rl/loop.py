@@ -44,7 +44,7 @@ from ..runs.checkpoints import Stopped, keep_if_best, load_checkpoint, save_chec
 from ..runs.folder import Run
 from ..runs.log import Log, open_log
 from ..runs.ranks import from_first, gathered, process_state, processes, rank, share
-from ..settings import bounded
+from ..settings import Seeded, bounded
 
 # %% ../../nbs/06_rl.ipynb #f602dcb9
 def adapt_beta(beta: float, kl: float, target: float | None) -> float:
@@ -54,7 +54,7 @@ def adapt_beta(beta: float, kl: float, target: float | None) -> float:
 
 # %% ../../nbs/06_rl.ipynb #2ac650ca
 @dataclass(frozen=True, kw_only=True)
-class RLSettings(PolicySettings, CriticSettings, SelfCriticalSettings, GuardSettings):
+class RLSettings(PolicySettings, CriticSettings, SelfCriticalSettings, GuardSettings, Seeded):
     # how rewards are turned into a loss; chapters 3, 9 and 10 explain the choices
     algorithm: Literal["reinforce", "self-critical", "leave-one-out", "value-baseline", "ppo"] = "reinforce"
     updates: int = bounded(800, 1)  # how many times to sample a batch and learn from it
@@ -69,7 +69,6 @@ class RLSettings(PolicySettings, CriticSettings, SelfCriticalSettings, GuardSett
     validate_every: int = bounded(50, 1)  # updates between two validations
     checkpoint_every: int = bounded(50, 1)  # updates between two saves, from which a run can resume
     keep_best: bool = False  # end with the weights of the best validation reward rather than the last
-    seed: int = bounded(0, 0, 2**32 - 1)  # seeds the order of the documents and the sampling
 
     def __post_init__(self) -> None:
         super().__post_init__()

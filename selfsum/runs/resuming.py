@@ -20,25 +20,26 @@ class Terms:
     "What a stage knows beyond the values of its settings."
 
     asked: Collection[str] = ()  # the settings that the user gave; the preset gave the rest
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # what a setting was before it existed
     free: Collection[str] = ()  # further settings that may change, such as where the data is
     models: Mapping[str, str] = field(default_factory=dict)  # for each setting that names a model, its fingerprint
     rewards: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the fingerprints of the user's own
+    source: str | None = None  # the digest of those rewards' source
     reached: Callable[[], int] | None = None  # gives the last checkpoint's update
 
 
 def differences(stored: Mapping[str, Any], settings: Mapping[str, Any], terms: Terms) -> Iterator[str]:
     "How a run with these `settings` differs from the one whose `config.json` is `stored`, `updates` aside."
-    known = stored.get("fingerprints", {})
-    models, rewards = known.get("models", {}), known.get("rewards", {})
+    models, rewards = stored["fingerprints"]["models"], stored["fingerprints"]["rewards"]
     for name, value in settings.items():
-        was = stored.get(name, terms.defaults.get(name, value))
+        was = stored.get(name, value)
         if name in models and name in terms.models:
             if models[name] != terms.models[name]:
                 there = "when the run began" if value == was else f"{was!r} had there"
                 yield f"{name} {value!r} has other weights than {there}"
         elif value != was and name not in (*FREE, *terms.free, "updates"):
             yield f"{name} is {value!r} here and {was!r} there"
+    if terms.source and not rewards and stored.get("reward_source", terms.source) != terms.source:
+        yield "the reward's code has changed"
     for name, parts in terms.rewards.items():
         began = rewards.get(name, parts)
         for part in sorted(parts.keys() | began.keys()):

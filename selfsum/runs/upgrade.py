@@ -5,16 +5,31 @@
 # %% auto #0
 __all__ = ['upgrade']
 
-# %% ../../nbs/lib/runs/upgrade.ipynb #3bd6e1a9
+# %% ../../nbs/lib/runs/upgrade.ipynb #694247a7
 from typing import Any
 
-_TEXT_FILES = {"folder_suffixes": ".txt"}
-_LATER: dict[str, dict[str, Any]] = {
-    "rl": {"share_spans": False, "weights": "float32", **_TEXT_FILES},
-    "summarizer": _TEXT_FILES,
-    "predictor": _TEXT_FILES,
+# %% ../../nbs/lib/runs/upgrade.ipynb #fbfe3b5a
+_ANY_STAGE = {"folder_suffixes": ".txt", "device": "auto", "words": None, "gradient_checkpointing": False}
+_SUPERVISED = _ANY_STAGE | {"weights": None, "lora_rank": None}
+_RL = {
+    **_ANY_STAGE,
+    **dict(weights="float32", share_spans=False, temperature=1.0, top_k=None, shortlist=None),
+    **dict(warm_start_documents=0, warm_start_epochs=2, warm_start_learning_rate=3e-4, teacher=None),
+    **dict(checker=None, checker_prompt=None, checker_answers=None, checker_precision=None),
+    **dict(max_checker_tokens=512, checker_batch_size=16, gate_fine=0.04, gate_premise_words=70),
+    **dict(validation_metrics=None, truth_judge=None, truth_documents=50),
+    "entailment_model": "cross-encoder/nli-deberta-v3-xsmall",
+    **{
+        f"{role}_{name}": None
+        for role in ("summarizer", "predictor", "support", "judge")
+        for name in ("max_document_tokens", "precision")
+    },
 }
 
 
 def upgrade(config: dict[str, Any]) -> dict[str, Any]:
-    return (_LATER.get(str(config.get("stage")), {}) if "data_fingerprint" in config else {}) | config
+    "A run's `config.json` with all of today's keys. A user's own file of settings passes unchanged."
+    if "data_fingerprint" not in config:
+        return config
+    later = _RL if config.get("stage") == "rl" else _SUPERVISED
+    return later | {"asked": [], "fingerprints": {"models": {}, "rewards": {}}} | config

@@ -47,13 +47,13 @@ from ..runs.damage import writing
 from ..runs.folder import Run
 from ..runs.log import open_log
 from ..runs.ranks import from_first, gathered, processes, rank, share
-from ..settings import bounded
+from ..settings import Seeded, bounded
 from .bookkeeping import Bookkeeper, _load_weights, checked, last_checkpoint
 from .pointer import PointerSettings, further_loss, own_network
 
 # %% ../../nbs/02_sft.ipynb #40fbc295
 @dataclass(frozen=True, kw_only=True)
-class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings):
+class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings, Seeded):
     role: Role  # a summarizer learns to write the summary from the document, and a predictor the reverse
     updates: int = bounded(15_000, 1)  # steps of the optimizer
     batch_size: int = bounded(64, 1)  # pairs in an update, over all processes
@@ -81,7 +81,6 @@ class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings):
     # end with the weights of the lowest validation loss; every validation then uses all documents
     keep_best: bool = False
     checkpoint_every: int = bounded(1000, 1)  # updates between two saves, from which a run can resume
-    seed: int = bounded(0, 0, 2**32 - 1)  # seeds the order of the pairs, the dropout and the masks
 
 # %% ../../nbs/02_sft.ipynb #78c26109
 IGNORED = -100

@@ -7,7 +7,6 @@ __all__ = ['finetune']
 
 # %% ../../nbs/lib/training/finetune.ipynb #0d82c807
 import json
-from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,9 @@ from ..runs.ranks import from_first, gathered, rank, share
 from ..settings import given
 from ..sft.bookkeeping import last_checkpoint
 from ..sft.trainer import supervise
-from .configs import FinetuneConfig, announce, plan_finetuning, terms_of
+from .beginning import announce, claimed
+from .configs import FinetuneConfig
+from .planning import plan_finetuning
 
 # %% ../../nbs/lib/training/finetune.ipynb #b8ff2645
 def _own_summaries(rows: list[Row], config: FinetuneConfig, run: Run) -> list[Row]:
@@ -54,7 +55,7 @@ def _pairs(corpus: Corpus, config: FinetuneConfig, run: Run) -> tuple[Rows, list
             head(validation, config.validation_documents),
         )
         rows = _own_summaries(train + validation, config, run)
-        train, validation = (type(corpus.train).from_list(own) for own in (rows[: len(train)], rows[len(train) :]))
+        train, validation = (type(corpus.train).from_list(some) for some in (rows[: len(train)], rows[len(train) :]))
     remedy = "set summaries_from" if config.role == "predictor" else "use `selfsum train`, which needs none"
     train, validation = labelled(train, "train", remedy), labelled(validation, "validation", remedy)
     return Rows(train), head(validation, config.validation_documents)
@@ -77,16 +78,14 @@ def finetune(
 ) -> Run:
     "Train on pairs of document and summary. The same call again resumes the run."
     settings = given(dataset=on_disk(dataset, settings), role=role, out=out, config=config) | settings
-    plan, run, reason = from_first(plan_finetuning(settings))
-    announce(plan, run, reason)
+    plan, run, notes = from_first(plan_finetuning(settings))
+    announce({f"the {plan.role}": asdict(plan)}, run, notes)
     run.keep_apart(plan.model)
     corpus = load_corpus(plan.dataset, plan)
     if plan.prompt is None:
         plan = replace(plan, prompt=stored_settings(plan.model, plan.role)["prompt"])
-    with ExitStack() as held, on_device(plan.device):
-        if not rank():
-            terms = terms_of(plan, settings, run, ["model", "summaries_from"], lambda: last_checkpoint(run)[0])
-            held.enter_context(run.claim(plan.role, asdict(plan), corpus.fingerprint(), terms))
+    models = {"model": plan.model, "summaries_from": plan.summaries_from}
+    with on_device(plan.device), claimed(run, asdict(plan), settings, corpus, models, lambda: last_checkpoint(run)[0]):
         if not from_first(run.finished):
             _finetune(plan, corpus, run)
     from_first(None)  # no process goes on before the model is saved

@@ -13,7 +13,7 @@ from ..data.corpus import Corpus
 from ..errors import SelfsumError
 from ..runs.folder import Run
 from .configs import FinetuneConfig
-from .presets import finetune_preset
+from .planning import supervised_values
 
 # %% ../../nbs/lib/training/supervised_check.ipynb #d3d69ddf
 _RECIPE = (
@@ -24,7 +24,7 @@ _RECIPE = (
 
 def check_supervised(run: Run, settings: Mapping[str, Any], corpus: Corpus) -> None:
     "Refuse `run` unless it is the one that `selfsum.finetune` would begin with these `settings`."
-    preset = finetune_preset(settings["preset"], settings["dataset"], settings.get("model"))
+    preset = supervised_values(settings["preset"], settings["dataset"], settings.get("model"))
     wanted, stored, role = FinetuneConfig.of(preset | dict(settings)), run.config, settings["role"]
     found = [
         f"{name} is {stored.get(name)!r} and should be {getattr(wanted, name)!r}"

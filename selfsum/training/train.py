@@ -6,9 +6,8 @@
 __all__ = ['train']
 
 # %% ../../nbs/lib/training/train.ipynb #11ac0aef
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -25,15 +24,13 @@ from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
 from ..models.card import own_settings, stored_settings
 from ..models.devices import on_device
 from ..models.kinds import load_summarizer
-from ..models.loading import load_config, memory_advice
+from ..models.loading import DocumentLimit, load_config, memory_advice
 from ..models.predictor import PredictorSettings
-from ..models.summarizer import SummarizerSettings
 from ..report.comparison import compare, further_measures
 from ..report.page import Report
-from ..reward.fingerprint import in_use
-from ..reward.gate import Gated
+from ..reward.gate import Gated, GateSettings
 from ..reward.idf import IDF
-from ..reward.registry import build_reward, own_rewards, reward_source
+from ..reward.registry import RewardChoice, build_reward, users_rewards
 from ..reward.spans import Reward, reads_references
 from ..rl.loop import Trainer, fit
 from ..rl.policy import Policy
@@ -41,24 +38,32 @@ from ..runs.checkpoints import checkpoint_update, restore_best
 from ..runs.folder import Run, default_folder
 from ..runs.ranks import from_first, rank
 from ..settings import given
-from .configs import TrainConfig, _given, announce, models_of, plan_training, terms_of
+from .beginning import announce, claimed
+from .configs import ReportSettings, TrainConfig
 from .finetune import finetune
+from .planning import gather, plan_finetuning, plan_training
 from .presets import stage_presets
 from .supervised_check import check_supervised
 from .warm_start import drafts, imitate
 
 # %% ../../nbs/lib/training/train.ipynb #dbc696bd
+def _starts(config: TrainConfig) -> Iterator[tuple[Run, dict[str, Any]]]:
+    "Each of chapter 2's runs that `config` starts from, with the settings that describe it."
+    dataset, named = config.data.dataset, {"summarizer": config.start.model}
+    for role, name in (
+        named | ({"predictor": config.reward.predictor} if config.reward.needs_predictor else {})
+    ).items():
+        preset = stage_presets(config.start.preset, dataset)[role]
+        if Path(name) == (folder := default_folder(dataset, preset, role)):
+            yield Run(folder), {"dataset": dataset, "preset": preset, "role": role} | config.start.finetune
+
+
 def _ensure_supervised(config: TrainConfig, corpus: Corpus, trusted: Collection[str]) -> None:
     "`trusted` has the settings whose models are taken as they are."
-    has_references = any(corpus.train["references"])
-    needed = {"summarizer": config.model} | ({"predictor": config.predictor} if config.needs_predictor else {})
-    for role, name in needed.items():
-        preset = stage_presets(config.preset, config.dataset)[role]
-        run = Run(default_folder(config.dataset, preset, role))
-        if Path(name) != run.folder:
-            continue
+    for run, settings in _starts(config):
+        role = settings["role"]
         if run.started and ("model" if role == "summarizer" else role) not in trusted:
-            check_supervised(run, {"dataset": config.dataset, "preset": preset, "role": role} | config.finetune, corpus)
+            check_supervised(run, settings, corpus)
         if from_first(run.model.exists()):
             say(f"Using chapter 2's {role} in {run.folder}.")
             continue
@@ -66,38 +71,37 @@ def _ensure_supervised(config: TrainConfig, corpus: Corpus, trusted: Collection[
         if from_first(run.started):
             finetune(config=run.folder / "config.json", out=run.folder)
         else:
-            shared = (
-                config.part(SourceSettings)
-                | {"device": config.device}
-                | ({} if has_references or role == "summarizer" else {"summaries_from": config.model})
-            )
-            finetune(config.dataset, role, out=run.folder, preset=preset, **shared | config.finetune)
+            shared = config.data.part(SourceSettings) | {"device": config.summarizer.device}
+            if role == "predictor" and not any(corpus.train["references"]):
+                shared["summaries_from"] = config.start.model
+            finetune(out=run.folder, **shared | settings)
 
 
-def _look_for_helpers(config: TrainConfig) -> None:
+def _look_for_helpers(gate: GateSettings, report: ReportSettings) -> None:
     "It is better to learn now than after training that a model is out of reach, and how to do without it."
-    judges = {"judge": "the report's judge", "truth_judge": "the report's judge of truth"}
-    for name, job in ({"checker": "the checker"} | (judges if config.test_documents else {})).items():
+    judges = [("judge", report.judge, "report's judge"), ("truth_judge", report.truth_judge, "report's judge of truth")]
+    for name, model, job in [("checker", gate.checker, "checker"), *(judges if report.test_documents else [])]:
         try:
-            if model := getattr(config, name):
+            if model:
                 load_config(model)
         except SelfsumError as error:
-            raise SelfsumError(f"{error} It is {job}; set {name} to none to do without.") from error
+            raise SelfsumError(f"{error} It is the {job}; set {name} to none to do without.") from error
 
 
 def _with_prompts(config: TrainConfig) -> TrainConfig:
     "`config` with the models' own prompts where it left them open."
-    if config.prompt is None:
-        config = replace(config, prompt=own_settings(config.model, config.words)["prompt"])
-    if config.predictor_prompt is None and config.needs_predictor:
-        config = replace(config, predictor_prompt=stored_settings(config.predictor, "predictor")["prompt"])
-    return config
+    values = config.flat()
+    if config.summarizer.prompt is None:
+        values["prompt"] = own_settings(config.start.model, config.summarizer.words)["prompt"]
+    if config.reward.predictor_prompt is None and config.reward.needs_predictor:
+        values["predictor_prompt"] = stored_settings(config.reward.predictor, "predictor")["prompt"]
+    return TrainConfig.of(values)
 
 
-def _monitor(config: TrainConfig, rows: Sequence[Row], summaries: Sequence[str]) -> dict[str, float]:
+def _monitor(report: ReportSettings, reward: str, rows: Sequence[Row], summaries: Sequence[str]) -> dict[str, float]:
     "What a validation logs beside the loop's own values. Without references, metrics that need them are left out."
-    values = {name: fmean(own) for name, own in further_measures(rows, summaries, config.reward).items()}
-    asked = metric_names(config.validation_metrics) if config.validation_metrics else []
+    values = {name: fmean(scores) for name, scores in further_measures(rows, summaries, reward).items()}
+    asked = metric_names(report.validation_metrics) if report.validation_metrics else []
     if names := allowed_metrics(rows, asked):
         filled = [row | {"summary": summary} for row, summary in zip(rows, summaries, strict=True)]
         values |= evaluate_rows(filled, names, DEFAULTS)
@@ -107,57 +111,54 @@ def _monitor(config: TrainConfig, rows: Sequence[Row], summaries: Sequence[str])
 _READ_ALL = "Afterwards, `selfsum summarize --long-documents whole` reads every part."
 
 
-def _notice_unseen_text(config: TrainConfig) -> None:
-    seen, paid = (config.part(PredictorSettings, role)["max_document_tokens"] for role in ("summarizer", "predictor"))
-    if config.needs_predictor and (config.long_documents == "windows" or paid > seen):
+def _notice_unseen_text(reward: RewardChoice, seen: int) -> None:
+    paid = reward.predictor_max_document_tokens or reward.max_document_tokens
+    if reward.needs_predictor and (reward.long_documents == "windows" or paid > seen):
         remedy = "Raise summarizer_max_document_tokens to let it read more"
         say(f"The predictor pays for text after the summarizer's {seen:,} tokens. {remedy}.")
 
 
-def _train(config: TrainConfig, corpus: Corpus, run: Run, own: Mapping[str, Reward]) -> None:
-    train = corpus.part(config.train_part)
-    idf = IDF.fit(train["document"]) if config.idf_power and config.needs_predictor else None
-    summarizer = load_summarizer(config.model, **config.part(SummarizerSettings, "summarizer"))
+def _train(config: TrainConfig, corpus: Corpus, run: Run, functions: Mapping[str, Reward]) -> None:
+    rl, report, warm, checker = config.rl, config.report, config.warm_start, config.gate.checker
+    train, paid_by = corpus.part(config.data.train_part), config.reward.reward
+    idf = IDF.fit(train["document"]) if config.reward.idf_power and config.reward.needs_predictor else None
+    summarizer = load_summarizer(config.start.model, **config.summarizer.writing)
     summarizer._check_readable(train["document"][:2000])
     report_cut(train["document"][:2000], summarizer.cuts, "summarizer", summarizer.read, _READ_ALL)
-    _notice_unseen_text(config)
-    reward = build_reward(config, own, idf, train["document"])
-    trainer = Trainer(Policy(summarizer, config), Gated(reward, config) if config.checker else reward, config)
-
-    supervised = reads_references(trainer.reward) or (config.algorithm == "self-critical" and config.rl_weight < 1)
+    _notice_unseen_text(config.reward, config.summarizer.writing["max_document_tokens"])
+    reward = build_reward(config.reward, functions, idf, train["document"])
+    trainer = Trainer(Policy(summarizer, rl), Gated(reward, config.gate) if checker else reward, rl)
+    supervised = reads_references(trainer.reward) or (rl.algorithm == "self-critical" and rl.rl_weight < 1)
     validation, test = corpus.validation, corpus.test
     if supervised:
         remedy = "choose a reward that needs none" if reads_references(trainer.reward) else "set rl_weight to 1"
         splits = {"train": train, "validation": validation, "test": test}
         train, validation, test = (labelled(split, name, remedy) for name, split in splits.items())
-    rows = head(validation, config.validation_documents)
+    rows = head(validation, report.validation_documents)
     held_out = [row["document"] for row in rows], [row["references"] for row in rows] if supervised else ()
 
     def warm_start() -> None:
-        imitate(trainer.policy, drafts(config, train["document"], run), config)
+        imitate(trainer.policy, drafts(config, train["document"], run), warm, rl)
 
-    fit(
-        trainer,
+    training, monitor = (
         (train["document"], train["references"] if supervised else ()),
-        held_out,
-        run,
-        partial(_monitor, config, rows),
-        warm_start if config.warm_start_documents else None,
+        partial(_monitor, report, paid_by, rows),
     )
+    fit(trainer, training, held_out, run, monitor, warm_start if warm.warm_start_documents else None)
     if rank():
         return
     if idf:
         idf.save(run.folder)
     kept = restore_best(run, trainer.policy.model)
-    method = f"{config.updates if kept is None else kept} updates of {config.algorithm} on the reward {config.reward}"
-    method += f", gated by {config.checker}" if config.checker else ""
-    method += f", after a warm start on drafts by {config.teacher or 'itself'}" if config.warm_start_documents else ""
-    trainer.policy.save(run.model, f"Trained from {config.model} on {config.dataset}, by {method}.")
-    if config.test_documents:
-        limits = config.part(PredictorSettings, "judge")
-        judging = PredictorSettings(max_document_tokens=limits["max_document_tokens"], precision=limits["precision"])
-        truth = (config.truth_judge, config.truth_documents) if config.truth_judge else None
-        compare(trainer, head(test, config.test_documents), config.reward, config.judge, run, judging, truth)
+    method = f"{rl.updates if kept is None else kept} updates of {rl.algorithm} on the reward {paid_by}"
+    method += f", gated by {checker}" if checker else ""
+    method += f", after a warm start on drafts by {warm.teacher or 'itself'}" if warm.warm_start_documents else ""
+    trainer.policy.save(run.model, f"Trained from {config.start.model} on {config.data.dataset}, by {method}.")
+    if report.test_documents:
+        precision = report.judge_precision or report.precision
+        judging = PredictorSettings(**report.part(DocumentLimit, "judge"), precision=precision)
+        truth = (report.truth_judge, report.truth_documents) if report.truth_judge else None
+        compare(trainer, head(test, report.test_documents), paid_by, report.judge, run, judging, truth)
     run.finish(kept)
 
 # %% ../../nbs/lib/training/train.ipynb #39fd66af
@@ -166,27 +167,26 @@ def train(
     *,
     out: str | Path | None = None,  # the run folder; by default runs/<dataset>-<preset>/rl
     config: str | Path | None = None,  # a JSON file of settings, such as a run's config.json
-    **settings: Any,  # any field of `TrainConfig`, such as preset, model, reward, updates or seed
+    **settings: Any,  # any setting of training, such as preset, model, reward, updates or seed
 ) -> Run:
     "Improve a summarizer from documents alone. The same call again resumes the run."
     settings = given(dataset=on_disk(dataset, settings), out=out, config=config) | settings
-    own = own_rewards(plan_training(settings)[0], settings.get("reward"))
-    plan, run, reason = from_first(plan_training(settings, own))  # only the first process may see the run folder
-    announce(plan, run, reason)
-    run.keep_apart(plan.model, plan.predictor)
-    corpus = load_corpus(plan.dataset, plan)
+    functions = users_rewards(plan_training(settings)[0].reward, settings.get("reward"))
+    plan, run, notes = from_first(plan_training(settings, functions))  # only the first process may see the run folder
+    missing = (described for start, described in _starts(plan) if not start.model.exists())
+    stages = {f"the supervised {each['role']}": asdict(plan_finetuning(each)[0]) for each in missing}
+    announce(stages | {"reinforcement learning": plan.flat()}, run, notes)
+    run.keep_apart(plan.start.model, plan.reward.predictor)
+    corpus = load_corpus(plan.data.dataset, plan.data)
     if not run.finished:
-        _look_for_helpers(plan)
-    _ensure_supervised(plan, corpus, ("model", "predictor") if run.started else _given(settings)[0])
+        _look_for_helpers(plan.gate, plan.report)
+    filed, named, _ = gather(settings)
+    _ensure_supervised(plan, corpus, ("model", "predictor") if run.started else filed | named)
     plan = _with_prompts(plan)
-    with ExitStack() as held:
-        if not rank():
-            rewards = {name: held.enter_context(in_use(function)) for name, function in own.items()}
-            terms = terms_of(plan, settings, run, models_of(plan), partial(checkpoint_update, run), rewards)
-            held.enter_context(run.claim("rl", asdict(plan) | reward_source(own), corpus.fingerprint(), terms))
+    with claimed(run, plan.flat(), settings, corpus, plan.models(), partial(checkpoint_update, run), functions):
         if not from_first(not rank() and run.finished):
-            with memory_advice("micro_batch_size", "max_document_tokens"), on_device(plan.device):
-                _train(plan, corpus, run, own)
+            with memory_advice("micro_batch_size", "max_document_tokens"), on_device(plan.summarizer.device):
+                _train(plan, corpus, run, functions)
         if rank():
             return run
         report = Report(run)

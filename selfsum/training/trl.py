@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
-from ..errors import SelfsumError
+from ..errors import SelfsumError, say
 from ..models.devices import on_device
 from ..reward.gate import Gated, GateSettings
 from ..reward.guards import Guarded, GuardSettings
-from ..reward.registry import RewardChoice, build_reward, own_rewards
+from ..reward.registry import RewardChoice, build_reward, users_rewards
 from ..reward.spans import reads_references
 from ..reward.wrapper import Batch, Wrapper
-from ..settings import bounded, convert
-from .configs import _over
-from .presets import rl_preset
+from ..settings import bounded, convert, split
+from .configs import typed
+from .derived import told
+from .planning import rl_values
 
 # %% ../../nbs/lib/training/trl.ipynb #5b3583f3
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,7 @@ class TRLReward:
 
     def __init__(self, settings: TRLSettings) -> None:
         with on_device(settings.device):
-            reward = build_reward(settings, own_rewards(settings))
+            reward = build_reward(settings, users_rewards(settings))
             if reads_references(reward):
                 raise SelfsumError(f"trl_reward reads no references, which the reward {settings.reward} needs.")
             reward = Gated(reward, settings) if settings.checker else reward
@@ -58,7 +59,7 @@ class TRLReward:
     ) -> list[float]:
         name = self.settings.document_column
         documents = prompts if name == "prompt" else columns.get(name)
-        if documents is None or len(documents) != len(completions) or any(own is None for own in documents):
+        if documents is None or len(documents) != len(completions) or None in documents:
             raise SelfsumError(
                 f"Each row of the data set needs its document in the column {name!r}. "
                 "If another column holds it, give that as document_column."
@@ -67,15 +68,18 @@ class TRLReward:
         summaries = [_text(completion).strip() for completion in completions]
         earned = self.reward.score(Batch(list(map(_text, documents)), summaries, truncated=cut))
         for note in earned[0].notes if log_metric and earned else ():
-            log_metric(f"selfsum/{note}", fmean(own.notes[note] for own in earned))
-        return [own.total for own in earned]
+            log_metric(f"selfsum/{note}", fmean(each.notes[note] for each in earned))
+        return [each.total for each in earned]
 
 
 def trl_reward(
-    preset: str = "quick",  # or strong: whose predictor, checker and guards to take
+    preset: str = "quick",  # or plain or strong: whose predictor, checker and guards to take
     **settings: Any,  # any field of `TRLSettings`, such as predictor, checker or words
 ) -> TRLReward:
     "A reward function for TRL's `GRPOTrainer` and `RLOOTrainer`."
-    values = rl_preset(convert("preset", preset, Literal["quick", "strong"]), {"dataset": "documents", **settings})
-    shaping = {name: value for name, value in values.items() if name in TRLSettings.names()}
-    return TRLReward(TRLSettings.of(_over(shaping, settings)))
+    preset = convert("preset", preset, Literal["quick", "plain", "strong"])
+    values, changes = rl_values(typed(split(settings, TRLSettings)[0]) | {"preset": preset, "dataset": ""}, {})
+    for note in told(split(changes, TRLSettings)[0]):
+        say(note)
+    shaping = split(values | {"document_column": TRLSettings.document_column}, TRLSettings)[0]
+    return TRLReward(TRLSettings.of(shaping | settings))
