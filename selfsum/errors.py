@@ -55,8 +55,8 @@ warnings.filterwarnings("ignore", "IProgress not found")
 
 
 def speaks() -> bool:
-    "Of the processes that a launcher starts, only the first reports."
-    return os.environ.get("RANK", "0") == "0"
+    "Of the processes that a launcher starts, only the first reports. A process that is alone does, whatever its rank."
+    return os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1"
 
 
 def _stderr() -> Any:

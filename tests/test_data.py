@@ -156,10 +156,9 @@ def test_a_hub_id_has_its_known_configuration_and_others_list_theirs(monkeypatch
         load_corpus("some/news")
 
 
-def test_a_corpus_stays_on_disk_once_and_is_never_stale(tmp_path, rows):
+def test_a_corpus_is_never_stale(tmp_path, rows):
     write_rows(rows, tmp_path / "a.jsonl")
-    first, again = (load_corpus(tmp_path / "a.jsonl") for _ in range(2))
-    assert first.train.cache_files and first.train.cache_files == again.train.cache_files
+    first = load_corpus(tmp_path / "a.jsonl")
     write_rows(rows[1:], tmp_path / "a.jsonl")
     assert load_corpus(tmp_path / "a.jsonl").fingerprint() != first.fingerprint()
 

@@ -22,7 +22,7 @@ from selfsum.cli.main import main
 from selfsum.data import json_rows, tables
 from selfsum.data.corpus import load_corpus
 from selfsum.data.files import FileSettings, read_rows
-from selfsum.data.output import check_output, write_rows
+from selfsum.data.output import write_rows
 from selfsum.data.reading import Reader, column
 from selfsum.metrics.meteor import _align
 from selfsum.metrics.rouge import rouge
@@ -157,7 +157,7 @@ def test_the_output_is_tried_first_and_is_never_the_input(tmp_path, monkeypatch,
     (tmp_path / "folder.csv").mkdir()
     for path in (file / "out.csv", tmp_path / "folder.csv"):
         with pytest.raises(SelfsumError, match="Cannot write"):
-            check_output(path)
+            write_rows([], path)
     with file.open() as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
         assert main(["evaluate", "-", "--out", str(file)]) == 1 and "would replace" in capsys.readouterr().err

@@ -268,8 +268,8 @@ def test_a_full_disk_keeps_the_last_model_and_the_run(small, monkeypatch):
         raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
 
     run = selfsum.train("sample", **small)
-    with monkeypatch.context() as patch, pytest.raises(SelfsumError, match=r"Cannot write .*model .*No space left"):
+    with monkeypatch.context() as patch, pytest.raises(SelfsumError, match=r"Cannot write .*model: .*No space left"):
         patch.setattr(transformers.PreTrainedModel, "save_pretrained", full)
         selfsum.train("sample", **small | {"updates": 3})
-    assert run.done == 2 and not list(run.folder.glob("*.partial"))
+    assert run.done == 2 and not list(run.folder.rglob("*.partial"))
     assert selfsum.train("sample", **small | {"updates": 3}).done == 3

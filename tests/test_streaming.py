@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from filelock import FileLock
 from test_processes import launch
 
 import selfsum
@@ -114,7 +113,9 @@ def test_each_process_works_only_on_its_own_chunks(commands, news, monkeypatch):
     monkeypatch.setattr(Summarizer, "__call__", lambda _, texts, size: worked.extend(texts) or texts)
     for name, value in {"processes": lambda: 2, "rank": lambda: 0, "from_first": lambda own: own}.items():
         monkeypatch.setattr(f"selfsum.runs.ranks.{name}", value)
-    monkeypatch.setattr("selfsum.runs.ranks.gathered", lambda own: [*own, ([{}] * next(theirs), Counter())])
+    monkeypatch.setattr(
+        "selfsum.runs.ranks.gathered", lambda own: [*own, ([{}] * (n := next(theirs)), Counter(rows=n))]
+    )
     theirs = iter([3, 12, 4])
     assert run(commands["summarize"]) == 0
     assert worked == [row["document"] for row in news[:3] + news[6:12] + news[24:36]]
@@ -137,8 +138,6 @@ def test_other_input_settings_or_weights_are_refused_and_nothing_is_lost(command
     assert refused("max_new_tokens is 5 here and 4 there", "--max-new-tokens 5")
     assert refused("batch_size is 4", "--batch-size 4")
     assert refused("the digest of model", f"--model {make_model('bart', seed=1)}")
-    with FileLock("out.jsonl.partial.lock"):
-        assert refused("Another command is writing")
     for other in (news[1:], news[:4]):
         write_rows(other, "in.jsonl")
         assert refused("other input")

@@ -1,7 +1,7 @@
 """`selfsum.train` from end to end on tiny models: the run folder, resuming, and refusals."""
 
 import json
-import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -121,11 +121,13 @@ def test_sigterm_saves_and_says_how_to_resume(tiny, monkeypatch):
 def test_a_failed_save_leaves_the_last_checkpoint(tmp_path):
     run = Run(tmp_path)
     save_checkpoint(run, {"update": 1})
-    if not os.path.exists("/dev/full"):
-        pytest.skip("There is no /dev/full to stand in for a full disk.")
-    (run.checkpoints / "latest.pt.partial").symlink_to("/dev/full")
-    with pytest.raises(SelfsumError, match="No space left"):
-        save_checkpoint(run, {"update": 2, "weights": torch.zeros(100_000)})
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, hard))  # stands in for a full disk
+    try:
+        with pytest.raises(SelfsumError, match="File too large"):
+            save_checkpoint(run, {"update": 2, "weights": torch.zeros(100_000)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
     assert load_checkpoint(run) == {"update": 1}
 
 

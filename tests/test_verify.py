@@ -199,7 +199,7 @@ def test_the_command(models, tmp_path, capsys):
     assert main([*command, "--long-documents", "whole", "--out", str(tmp_path / "out.csv")]) == 0
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as table:
         first, _ = csv.DictReader(table)
-    assert first["sentences"] == "4" and json.loads(first["verified_sentences"])[0]["supported"]
+    assert first["input_sentences"] == "4" and json.loads(first["sentences"])[0]["supported"]
 
 
 def test_a_setting_that_would_do_nothing_is_refused(bart):

@@ -14,11 +14,13 @@ from .verdicts import STYLE, Check, cautions_html, claims_html
 from ..display import Html
 
 # %% ../../nbs/lib/checking/page.ipynb #0b2d7e3a
-def review_page(checks: Sequence[Check], ids: Sequence[Any]) -> Html:
-    "A whole page for `checks`, each headed by its id."
-    sections = []
-    for check, name in sorted(zip(checks, ids, strict=True), key=lambda own: (own[0].supported, own[0].support)):
+def review_page(checks: Sequence[Check], ids: Sequence[Any], columns: Sequence[Mapping[str, Any]] = ()) -> Html:
+    "A whole page for `checks`, each headed by its id, with its other `columns` folded away."
+    sections, rows = [], zip(checks, ids, columns or [{}] * len(ids), strict=True)
+    for check, name, others in sorted(rows, key=lambda row: (row[0].supported, row[0].support)):
         heading = f"<h2>{escape(str(name))} <small>Chance that every sentence holds: {check.support:.0%}</small></h2>"
+        if cells := "<br>".join(escape(f"{column}: {cell}") for column, cell in others.items()):
+            heading += f'<details style="overflow-wrap:anywhere"><summary>Other columns</summary>{cells}</details>'
         sections.append(f"<section>{heading}{claims_html(check)}</section>")
     return Html(
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>Review of summaries</title>'

@@ -6,49 +6,54 @@
 __all__ = ['check']
 
 # %% ../../nbs/lib/cli/checking.ipynb #551c8d81
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any
 
 from typer import Option
 
-from .options import DocumentColumn, Encoding, File, Sets, SkipRows, SummaryColumn, gather
+from .options import DocumentColumn, Encoding, File, Sets, SkipRows, SummaryColumn, run_job
 from ..data.files import Row
-from ..data.output import OUTPUT_SUFFIXES, check_output
-from ..data.reading import take_reading
-from ..inference.streaming import Input, stream
+from ..data.output import other_columns
 from ..text.words import Word
 
 # %% ../../nbs/lib/cli/checking.ipynb #7ae7d5b4
 def _table(result: Row) -> Iterator[Row]:
-    for own in result["sentences"] or [{}]:
+    for verdict in result["sentences"] or [{}]:
         yield {
             "id": result["id"],
             "summary_support": result["support"],
-            "sentence": own.get("text"),
-            "support": own.get("support"),
-            "supported": own.get("supported"),
-            "doubted": "; ".join(word["text"] for word in own.get("doubted", [])),
-            "evidence": "\n".join(sentence["text"] for sentence in own.get("evidence", [])),
-            "start": own.get("start"),
-            "end": own.get("end"),
+            "sentence": verdict.get("text"),
+            "support": verdict.get("support"),
+            "supported": verdict.get("supported"),
+            "doubted": "; ".join(word["text"] for word in verdict.get("doubted", [])),
+            "evidence": "\n".join(sentence["text"] for sentence in verdict.get("evidence", [])),
+            "start": verdict.get("start"),
+            "end": verdict.get("end"),
         }
 
 
-def _page(rows: Iterable[Row], caution: str) -> str:
+def _checked(columns: Row, row: Row, result: Row, roles: Mapping[str, str], suffix: str) -> list[Row]:
+    if suffix == ".html":
+        return [row | result | {"others": {name: columns[name] for name in columns if name not in roles.values()}}]
+    return [
+        line | other_columns(columns, line) for line in (_table(result) if suffix in (".csv", ".tsv") else [result])
+    ]
+
+
+def _page(rows: Iterable[Row], job: Any) -> str:
     from selfsum.checking.page import review_page
     from selfsum.checking.verdicts import Check, Verdict
 
-    checks, ids = [], []
+    checks, ids, others = [], [], []
     for row in rows:
         verdicts = [
-            Verdict(**own | {name: [Word(**span) for span in own[name]] for name in ("evidence", "doubted")})
-            for own in row["sentences"]
+            Verdict(**verdict | {name: [Word(**span) for span in verdict[name]] for name in ("evidence", "doubted")})
+            for verdict in row["sentences"]
         ]
-        checks.append(Check(row["support"], verdicts, row["document"], row["summary"], caution))
+        checks.append(Check(row["support"], verdicts, row["document"], row["summary"], job.checker._caution))
         ids.append(row["id"])
-    return review_page(checks, ids)
+        others.append(row["others"])
+    return review_page(checks, ids, others)
 
 
 def check(
@@ -65,17 +70,4 @@ def check(
     skip_rows: SkipRows = None,
 ) -> None:
     "Say which sentences of each summary its document supports, and show the evidence."
-    settings = gather(**locals())
-    check_output(settings.pop("out", None), file, (".html", *OUTPUT_SUFFIXES))
-    source = Input(settings.pop("file"), take_reading(settings), ["document", "summary"])
-    from selfsum.inference.jobs import Checking
-
-    load, suffix = cache(lambda: Checking(**settings)), Path(out or "").suffix.lower()
-
-    def shape(raw: Row, row: Row, result: Row) -> Iterable[Row]:
-        return _table(result) if suffix in (".csv", ".tsv") else [row | result if suffix == ".html" else result]
-
-    def page(rows: Callable[[], Iterable[Row]], path: Path) -> None:
-        path.write_text(_page(rows(), load().checker._caution), encoding="utf-8")
-
-    stream(source, load, out, shape, page if suffix == ".html" else None)
+    run_job(locals(), lambda jobs, source, settings: jobs.Checking(**settings), shape=_checked, page=_page)

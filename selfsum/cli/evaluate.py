@@ -6,13 +6,14 @@
 __all__ = ['evaluate']
 
 # %% ../../nbs/lib/cli/evaluate.ipynb #7ad3e20b
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from .options import DocumentColumn, Encoding, File, Out, Sets, SkipRows, SummaryColumn, gather
-from ..data.output import _print, check_output, write_rows
+from ..data.output import check_output, fill, json_lines, other_columns, print_text, replacing
 
 # %% ../../nbs/lib/cli/evaluate.ipynb #c366ffcd
 _METRICS = (
@@ -36,15 +37,16 @@ def evaluate(
     "Score the summaries of a file against its references and documents."
     from selfsum.metrics import evaluation
 
-    check_output(out, source=file)
+    target = check_output(out, source=file)
     columns = {"document_column": document_column, "summary_column": summary_column}
     settings = gather(sets, **columns, encoding=encoding, skip_rows=skip_rows)
     evaluation.EvaluateSettings.of(settings)  # or `--set metrics=...` would collide with the flag
-    result = evaluation.evaluate(Path(file), metrics=metrics, **settings)
-    variants = {f"{name}_variant": text for name, text in result.variants.items()}
-    if per_row:
-        write_rows([row | variants for row in result.rows], out)
-    elif json or out:
-        write_rows([{"rows": len(result.rows), **result, **variants}], out)
-    else:
-        _print(f"{result}\n")
+    with replacing(target) if target else nullcontext() as made:
+        result = evaluation.evaluate(Path(file), metrics=metrics, **settings)
+        variants = {f"{name}_variant": text for name, text in result.variants.items()}
+        rows = [row | variants for row in (result.rows if per_row else [{"rows": len(result.rows), **result}])]
+        if made:
+            inputs = result.inputs if per_row else [{}]
+            fill(made, lambda: (row | other_columns(given, row) for row, given in zip(rows, inputs, strict=True)))
+        else:
+            print_text(json_lines(rows) if per_row or json or out else f"{result}\n")

@@ -7,7 +7,6 @@ __all__ = ['summarize', 'score']
 
 # %% ../../nbs/lib/cli/summarize_and_score.ipynb #a464a380
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -22,29 +21,23 @@ from selfsum.cli.options import (
     SkipRows,
     SummaryColumn,
     Words,
-    gather,
+    run_job,
 )
-from ..data.cells import USUAL_NAMES
 from ..data.columns import references_of
 from ..data.files import Row
-from ..data.output import check_output
-from ..data.reading import take_reading
-from ..inference.streaming import Input, Job, stream
+from ..data.output import other_columns
 
 # %% ../../nbs/lib/cli/summarize_and_score.ipynb #b1425bd3
-def _beside(raw: Row, row: Row, result: Row, roles: Mapping[str, str]) -> Row:
-    table = {}
-    for name, cell in raw.items():
-        if name == roles.get("summary") and "references" not in roles:
-            name, cell = "references", references_of(row)
-        elif name.lower() == "summary" or (name.lower() in USUAL_NAMES["summary"] and name != roles["document"]):
-            while name in raw:
-                name = f"input_{name}"
-        table[name] = cell
-    table["summary"] = result["summary"]
-    if "sentences" in result:
-        table["verified_sentences" if "sentences" in raw else "sentences"] = result["sentences"]
-    return table
+def _summarized(columns: Row, row: Row, result: Row, roles: Mapping[str, str], suffix: str) -> list[Row]:
+    gold = roles.get("references") or roles.get("summary")
+    if suffix in (".csv", ".tsv"):
+        if gold and "references" not in roles:
+            columns = dict(("references", references_of(row)) if cell[0] == gold else cell for cell in columns.items())
+        return [other_columns(columns, result, roles["document"]) | result]
+    printed = {"id": row["id"], "document": row["document"]} | result
+    printed |= {"references": references_of(row)} if gold else {}
+    others = {name: cell for name, cell in columns.items() if name not in (roles["document"], gold)}
+    return [printed | other_columns(others, printed)]
 
 
 def summarize(
@@ -73,22 +66,7 @@ def summarize(
     long_documents: Annotated[str | None, Option(help="cut (the default), or whole to read every part.")] = None,
 ) -> None:
     "Summarize each document of a file. Settings left out are the model's own."
-    settings = gather(**locals())
-    check_output(settings.pop("out", None), source=file)
-    source = Input(settings.pop("file"), take_reading(settings), ["document"])
-
-    def load() -> Job:
-        from selfsum.inference.jobs import Summarizing
-
-        return Summarizing(**settings)
-
-    def shape(raw: Row, row: Row, result: Row) -> list[Row]:
-        if out and Path(out).suffix.lower() in (".csv", ".tsv"):
-            return [_beside(raw, row, result, source.reader.roles)]
-        references = {"references": references_of(row)} if "summary" in row or "references" in row else {}
-        return [{"id": row["id"], "document": row["document"]} | result | references]
-
-    stream(source, load, out, shape)
+    run_job(locals(), lambda jobs, source, settings: jobs.Summarizing(**settings), ["document"], _summarized)
 
 
 def score(
@@ -116,13 +94,4 @@ def score(
     out: Out = None,
 ) -> None:
     "Score each summary, and each of its words, by how much it helps to predict its document."
-    settings = gather(**locals())
-    check_output(settings.pop("out", None), source=file)
-    source = Input(settings.pop("file"), take_reading(settings), ["document", "summary"])
-
-    def load() -> Job:
-        from selfsum.inference.jobs import Scoring
-
-        return Scoring(source.documents(), **settings)
-
-    stream(source, load, out)
+    run_job(locals(), lambda jobs, source, settings: jobs.Scoring(source.documents(), **settings))

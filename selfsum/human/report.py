@@ -6,12 +6,14 @@
 __all__ = ['analyse', 'write_report']
 
 # %% ../../nbs/lib/human/report.ipynb #733001ee
+import hashlib
+import json
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..data.output import replacing, write_rows
+from ..data.output import read_json, replacing, write_rows
 from ..errors import SelfsumError
 from .analysis import agreement, mean_scores, paired_tests, preferences
 from .checker_agreement import checker_agreement
@@ -39,8 +41,11 @@ def analyse(ratings: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str, F
     return {name: table for name, table in tables.items() if len(table)}, figures
 
 
-_TABLES = ("ratings", "history", "means", "paired_tests", "preferences", "agreement", "checker")
-_FIGURES = ("means", "scatter", "preferences")
+_RECORD = ".selfsum-report.json"
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def write_report(
@@ -48,13 +53,17 @@ def write_report(
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Figure]]:
     "`analyse`, and write the tables as CSV files and the plots as PNG files, in place of any earlier report."
     tables, figures = analyse(ratings)
-    folder, written = Path(folder).expanduser(), given(ratings=ratings, history=history) | tables
-    for name, table in written.items():
-        write_rows(table.astype(object).where(table.notna(), None).to_dict("records"), folder / f"{name}.csv")
-    for suffix, possible, present in (("csv", _TABLES, written), ("png", _FIGURES, figures)):
-        for name in set(possible) - set(present):
-            (folder / f"{name}.{suffix}").unlink(missing_ok=True)
-    for name, figure in figures.items():
-        with replacing(folder / f"{name}.png") as partial:
-            figure.savefig(partial, format="png", dpi=150)
+    with replacing(folder := Path(folder).expanduser()) as made:
+        for name, table in (given(ratings=ratings, history=history) | tables).items():
+            write_rows(table.astype(object).where(table.notna(), None).to_dict("records"), made / f"{name}.csv")
+        for name, figure in figures.items():
+            figure.savefig(made / f"{name}.png", dpi=150)
+        digests = {file.name: _digest(file) for file in made.iterdir()}
+        earlier = read_json(folder / _RECORD, "Choose another folder.") if (folder / _RECORD).exists() else {}
+        ours = {file for file in folder.glob("*") if file.name in earlier and _digest(file) == earlier[file.name]}
+        if foreign := [file for file in sorted(folder.glob("*")) if file.name in digests and file not in ours]:
+            raise SelfsumError(f"{foreign[0]} is not as a report left it. Move it away, or choose another folder.")
+        (made / _RECORD).write_text(json.dumps(digests), encoding="utf-8")
+    for file in ours - {folder / name for name in digests}:
+        file.unlink()
     return tables, figures

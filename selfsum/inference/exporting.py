@@ -20,14 +20,14 @@ from ..checking.apply import check
 from ..checking.checker import DEFAULT_CHECKER
 from ..data.arrow import on_disk
 from ..data.corpus import head, load_corpus
+from ..data.output import read_json, replacing
 from ..data.reading import Source
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, _from_extra, first_line, say
-from ..models.card import stored_settings
+from ..models.card import drop_paths, public_name, stored_settings
 from ..models.devices import on_device
 from ..models.exported import is_exported, open_summarizer
 from ..models.loading import load_config, load_tokenizer, load_writer, locate
-from ..runs.damage import read_json, writing
 from ..settings import convert
 
 # %% ../../nbs/lib/inference/exporting.ipynb #bea98721
@@ -57,6 +57,7 @@ def _convert(name: str, folder: Path, int8: bool) -> None:
     (folder / "config.json").write_text(json.dumps(both, indent=2), encoding="utf-8")
     model.generation_config.to_json_file(folder / "generation_config.json")
     tokenizer.save_pretrained(folder)
+    drop_paths(folder)
     if (stored := Path(locate(name), "selfsum.json")).exists():
         shutil.copyfile(stored, folder / "selfsum.json")
 
@@ -81,11 +82,13 @@ def _compare(models: dict[str, str | Path], documents: Sequence[str], checker: s
 _RECORD = "export.json"
 
 
-def _check_folder(out: Path) -> None:
-    "Only an earlier export, with nothing added to it, may be replaced."
-    own = read_json(out / _RECORD, "Choose another --out.")["files"] if (out / _RECORD).is_file() else []
-    if out.is_file() or any(path.name not in (*own, _RECORD) for path in out.glob("*")):
+def _earlier_export(out: Path) -> set[str]:
+    "The names of its files. Only an export, with nothing added to it, may be replaced."
+    record = read_json(out / _RECORD, "Choose another --out.") if (out / _RECORD).is_file() else {}
+    listed = {*record["files"], _RECORD} if isinstance(record, dict) and record.keys() >= {"files", "int8"} else set()
+    if out.is_file() or (names := {path.name for path in out.glob("*") if not path.match(".*.partial")}) - listed:
         raise SelfsumError(f"{out} exists and holds something other than an export. Choose another --out.")
+    return names
 
 
 def export(
@@ -107,7 +110,7 @@ def export(
     )
     if count < 0:
         raise SelfsumError(f"documents must be at least 0, not {count}.")
-    _check_folder(folder)
+    _earlier_export(folder)
     if is_exported(name):
         raise SelfsumError(f"{name} is exported already. Give the model that it was made from.")
     stored_settings(name, "summarizer")  # for its error, if this is no summarizer
@@ -117,14 +120,13 @@ def export(
         texts = [row["document"] for row in head(corpus.validation, count) + head(corpus.test, count)][:count]
     if texts and judge:
         load_config(judge)  # likewise
-    with writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(".partial", f"{folder.name}.", folder.parent) as scratch:
-            _convert(name, made := Path(scratch, "model"), int8)
-            report = {"model": str(out), "source": name, "int8": int8, "documents": len(texts)}
-            report |= _compare({"before": name, "after": made}, texts, judge) if texts else {}
-            record = report | {"files": sorted(path.name for path in made.iterdir())}
-            (made / _RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
-            shutil.rmtree(folder, ignore_errors=True)
-            made.rename(folder)
+    with replacing(folder) as made:
+        _convert(name, made, int8)
+        report = {"model": str(out), "source": name, "int8": int8, "documents": len(texts)}
+        report |= _compare({"before": name, "after": made}, texts, judge) if texts else {}
+        files = sorted(path.name for path in made.iterdir())
+        record = report | {"model": folder.name, "source": public_name(name), "files": files}
+        (made / _RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
+        for stale in _earlier_export(folder) - {*files, _RECORD}:
+            (folder / stale).unlink()
     return report

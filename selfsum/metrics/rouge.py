@@ -44,52 +44,53 @@ def _ngram_counts(n: int, summary: _Text, reference: _Text) -> _Counts:
 
 def _skip_counts(summary: _Text, reference: _Text) -> _Counts:
     shared = {token: i for i, token in enumerate(set(summary.tokens) & set(reference.tokens))}
-    pairs = np.zeros((2, len(shared), len(shared)), int)  # (side, second word, first word)
-    for side, text in enumerate((summary, reference)):
-        seen = np.zeros(len(shared), int)
-        for i in (shared[token] for token in text.tokens if token in shared):
-            pairs[side, i] += seen
-            seen[i] += 1
+    sides = [np.array([shared[token] for token in text.tokens if token in shared]) for text in (summary, reference)]
+    pairs = 0
+    for first in shared.values():  # each word makes a pair with every `first` before it
+        counts = (np.bincount(ids[1:], (ids[:-1] == first).cumsum(), len(shared)) for ids in sides)
+        pairs += int(np.minimum(*counts).sum())
     singles = Counter(summary.tokens[:-1]) & Counter(reference.tokens[:-1])
     m, n = len(summary.tokens), len(reference.tokens)
-    return int(pairs.min(0).sum()) + singles.total(), max(m * (m + 1) // 2 - 1, 0), max(n * (n + 1) // 2 - 1, 0)
+    return pairs + singles.total(), max(m * (m + 1) // 2 - 1, 0), max(n * (n + 1) // 2 - 1, 0)
 
 # %% ../../nbs/lib/metrics/rouge.ipynb #b6450b7b
-def _lcs(reference: list[str], summary: list[str]) -> list[int]:
-    "The positions in `reference` of a longest common subsequence, with ties broken as in the original."
+_Sentences = list[list[str]]
+
+
+def _lcs(reference: _Sentences, summary: _Sentences) -> Iterator[list[int]]:
+    "For each reference sentence, its positions in an LCS with any summary sentence. Ties break as in the original."
     places: dict[str, int] = defaultdict(int)
-    for j, token in enumerate(summary):
+    for j, token in enumerate(columns := [token for sentence in summary for token in ("", *sentence)]):
         places[token] |= 1 << j
-    rows = [(1 << len(summary)) - 1]  # bit j of a row is 0 where the table rises at column j
-    for token in reference:
-        matches = rows[-1] & places[token]
-        rows.append((rows[-1] + matches) | (rows[-1] - matches))
-    positions, i, j = [], len(reference), len(summary)
-    while i and j:
-        columns = (1 << j) - 1
-        if reference[i - 1] == summary[j - 1]:
-            i, j = i - 1, j - 1
-            positions.append(i)
-        elif (rows[i - 1] & columns).bit_count() == (rows[i] & columns).bit_count():
-            i -= 1
-        else:
-            j -= 1
-    return positions
+    inside = (1 << len(columns)) - 1 - places[""]
+    for sentence in reference:
+        row, leftward, positions = inside, [], []  # bit j of a row is 0 where the table rises at column j
+        for token in sentence:
+            matches = row & places[token]
+            leftward.append(((row + matches) ^ row ^ matches) >> 1 & ~places[token])  # cells that beat the one above
+            row = ((row + matches) | (row - matches)) & inside
+        trails = inside & ~(inside >> 1)  # a bit for each summary sentence, which walks back from its end
+        for i in reversed(range(len(sentence))):
+            while moving := trails & leftward[i]:
+                trails -= moving >> 1
+            if hits := trails & places[sentence[i]]:
+                trails -= hits >> 1
+                positions.append(i)
+        yield positions[::-1]
 
 
 def _lcs_counts(summary: _Text, reference: _Text) -> _Counts:
-    return len(_lcs(reference.tokens, summary.tokens)), len(summary.tokens), len(reference.tokens)
+    return len(next(_lcs([reference.tokens], [summary.tokens]))), len(summary.tokens), len(reference.tokens)
 
 # %% ../../nbs/lib/metrics/rouge.ipynb #d3bd11c1
 def _credited(
-    summary: _Text, reference: _Text, align: Callable[[list[str], list[str]], list[int]]
+    summary: _Text, reference: _Text, align: Callable[[_Sentences, _Sentences], Iterator[list[int]]]
 ) -> Iterator[list[bool]]:
     "For each reference sentence, one flag per credited word: whether it ends a run of the union."
     unused = Counter(summary.tokens)
-    for sentence in reference.sentences:
-        union = {position for other in summary.sentences for position in align(sentence, other)}
-        ends = []
-        for position in sorted(union):
+    for sentence, positions in zip(reference.sentences, align(reference.sentences, summary.sentences), strict=True):
+        union, ends = set(positions), []
+        for position in positions:
             if unused[sentence[position]]:
                 unused[sentence[position]] -= 1
                 ends.append(position + 1 not in union)
@@ -103,26 +104,29 @@ def _union_counts(summary: _Text, reference: _Text) -> _Counts:
 _WEIGHT = 1.2
 
 
-def _weighted_lcs(reference: list[str], summary: list[str]) -> list[int]:
-    value = [[0.0] * (len(summary) + 1) for _ in range(len(reference) + 1)]
-    run: dict[tuple[int, int], int] = {}
-    for i, token in enumerate(reference):
-        for j, other in enumerate(summary):
-            if token == other:
-                k = run[i, j] = run.get((i - 1, j - 1), 0) + 1
-                value[i + 1][j + 1] = value[i][j] + k**_WEIGHT - (k - 1) ** _WEIGHT
-            else:
-                value[i + 1][j + 1] = max(value[i][j + 1], value[i + 1][j])
-    positions, i, j = [], len(reference), len(summary)
-    while i and j:
-        if reference[i - 1] == summary[j - 1]:
-            i, j = i - 1, j - 1
-            positions.append(i)
-        elif value[i - 1][j] >= value[i][j - 1]:
-            i -= 1
-        else:
-            j -= 1
-    return positions
+def _weighted_lcs(reference: _Sentences, summary: _Sentences) -> Iterator[list[int]]:
+    ids = {"": 0}
+    columns = np.array([ids.setdefault(token, len(ids)) for sentence in summary for token in ("", *sentence)], int)
+    borders, worth = columns == 0, np.array([k**_WEIGHT for k in range(len(columns) + 1)])
+    for sentence in reference:
+        row, runs, steps, positions = np.zeros(len(columns)), np.zeros(len(columns), int), [], []
+        for i, token in enumerate(sentence):
+            if token not in ids and (not i or sentence[i - 1] not in ids):
+                continue  # the row would be the same as the one above
+            (at,) = (matches := columns == ids.get(token, -1)).nonzero()
+            k, runs, starts = runs[at - 1] + 1, np.zeros(len(columns), int), matches | borders
+            above, cells = row, starts.cumsum() + 1j * row
+            runs[at], cells.imag[at] = k, above[at - 1] + worth[k] - worth[k - 1]
+            row = np.maximum.accumulate(cells).imag
+            steps.append((i, starts | (row == above)))  # where a trail stops going left
+        trails = np.cumsum([len(other) + 1 for other in summary], dtype=int) - 1
+        for i, stops in reversed(steps):
+            (places,) = stops.nonzero()
+            trails = places[places.searchsorted(trails, "right") - 1]
+            if np.count_nonzero(hits := columns[trails] == ids.get(sentence[i], -1)):
+                trails -= hits
+                positions.append(i)
+        yield positions[::-1]
 
 
 def _weighted_counts(summary: _Text, reference: _Text) -> _Counts:

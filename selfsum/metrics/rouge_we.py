@@ -59,7 +59,8 @@ def _hits(summary: list[str], reference: list[str], vectors: Mapping[str, Array]
         return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12))
 
     places, left, hits = {gram: j for j, gram in enumerate(theirs)}, np.array(list(theirs.values())), 0
-    for (gram, count), cosines in zip(ours.items(), directions(ours) @ directions(theirs).T, strict=True):
+    blocks, against = np.array_split(directions(ours), len(ours) // 1000 + 1), directions(theirs).T
+    for (gram, count), cosines in zip(ours.items(), (row for block in blocks for row in block @ against), strict=True):
         if gram in places:
             cosines[places[gram]] = 1
         cosines = np.where(left > 0, cosines.round(9), -1)  # rounded, so that the first of a tie wins

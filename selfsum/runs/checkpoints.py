@@ -24,7 +24,7 @@ from .folder import Run
 
 # %% ../../nbs/lib/runs/checkpoints.ipynb #4a642057
 def save_checkpoint(run: Run, state: dict[str, Any], name: str = "latest") -> None:
-    with replacing(run.checkpoints / f"{name}.pt") as partial, partial.open("wb") as file:
+    with replacing(run.checkpoints / f"{name}.pt") as made, made.open("wb") as file:
         try:
             torch.save(state, file)
         except RuntimeError as error:  # how torch reports a full disk

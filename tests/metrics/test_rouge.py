@@ -1,9 +1,11 @@
 import random
+from itertools import product
 
 import pytest
 
 from selfsum.errors import SelfsumError
-from selfsum.metrics.rouge import VARIANTS, rouge
+from selfsum.metrics.evaluation import evaluate
+from selfsum.metrics.rouge import VARIANTS, _lcs, _weighted_lcs, rouge
 from selfsum.metrics.tokens import split_sentences
 
 
@@ -56,17 +58,43 @@ def test_unknown_variant():
         rouge(["a"], [["a"]], ["rougeLsun"])
 
 
-def test_bit_parallel_lcs_agrees_with_the_table():
+def by_the_table(reference, summary, weight):
+    "The positions in `reference` of a weighted LCS, one cell at a time as in the original."
+    value, run = [[0.0] * (len(summary) + 1) for _ in range(len(reference) + 1)], {}
+    for (i, token), (j, other) in product(enumerate(reference), enumerate(summary)):
+        if token == other:
+            k = run[i, j] = run.get((i - 1, j - 1), 0) + 1
+            value[i + 1][j + 1] = value[i][j] + k**weight - (k - 1) ** weight
+        else:
+            value[i + 1][j + 1] = max(value[i][j + 1], value[i + 1][j])
+    i, j = len(reference), len(summary)
+    while i and j:
+        if reference[i - 1] == summary[j - 1]:
+            i, j = i - 1, j - 1
+            yield i
+        elif value[i - 1][j] >= value[i][j - 1]:
+            i -= 1
+        else:
+            j -= 1
+
+
+@pytest.mark.parametrize(("align", "weight"), [(_lcs, 1), (_weighted_lcs, 1.2)])
+def test_aligning_all_sentences_at_once_agrees_with_the_table(align, weight):
     rng = random.Random(0)
-    for _ in range(100):
-        a, b = (rng.choices("abcd", k=rng.randint(1, 80)) for _ in range(2))
-        row = [0] * (len(b) + 1)
-        for x in a:
-            above = row.copy()
-            for j, y in enumerate(b):
-                row[j + 1] = above[j] + 1 if x == y else max(above[j + 1], row[j])
-        found = rouge([" ".join(a)], [[" ".join(b)]], ["rougeL"])["rougeL"]
-        assert found == pytest.approx([2 * row[-1] / (len(a) + len(b))])
+    for _ in range(300):
+        reference, summary = (
+            [rng.choices(letters[: rng.randint(1, 8)], k=rng.randint(1, 25)) for _ in range(rng.randint(1, 3))]
+            for letters in ("abxcyzwd", "abcdefgh")
+        )
+        unions = [{i for other in summary for i in by_the_table(sentence, other, weight)} for sentence in reference]
+        assert list(align(reference, summary)) == list(map(sorted, unions))
+
+
+@pytest.mark.parametrize("metric", ["rouge", "rouge_we", "meteor"])
+@pytest.mark.parametrize("unit", ["fog ", "霧", "!"])
+def test_a_text_too_long_to_align_is_refused_before_any_work(metric, unit):
+    with pytest.raises(SelfsumError, match=f"Row 2 .* 20,001 words and marks; the limit of {metric} is 20,000"):
+        evaluate(["a", "b"], ["a", unit * 20_001], metrics=["bertscore", metric], bertscore_model="./none")
 
 
 @pytest.mark.parametrize(
