@@ -11,8 +11,9 @@ import pytest
 from selfsum import SelfsumError
 from selfsum.data.columns import standardize
 from selfsum.data.corpus import load_corpus
-from selfsum.data.files import FileSettings, read_rows
+from selfsum.data.files import FileSettings
 from selfsum.data.output import write_rows
+from selfsum.data.reading import Reader
 from selfsum.data.sources import SourceSettings, open_splits
 
 CLEAN = [
@@ -24,7 +25,7 @@ LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in CLEAN)
 
 
 def read(path, **settings):
-    return standardize(read_rows(path, FileSettings(**settings)), FileSettings(**settings))
+    return [row for _, row in Reader(path, FileSettings(**settings))]
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,10 @@ def read(path, **settings):
         ("a.csv", 'sep=|\nid|document|summary\n007|"Café ""Orm"",\nshut; again"|NA\n8|b|\n'),
         ("a.csv", 'News, May, 2031\nid;text;summary\n007;"Café ""Orm"",\nshut; again";NA\n8;b;\n'),
         ("a.json", json.dumps(CLEAN, indent=2)),
+        ("a.json", json.dumps({"count": 2, "links": [{"next": None}], "articles": CLEAN})),
+        *[("a.json", pd.DataFrame(CLEAN).to_json(orient=layout)) for layout in ("split", "table", "index")],
+        ("a.json", pd.DataFrame(CLEAN).set_index("id").to_json(orient="index")),
+        ("a.jsonl", "```json\n// May\n" + LINES.replace("}\n", ", }\n# a note {\n") + "```"),
     ],
 )
 def test_text_files_read_like_clean_ones(tmp_path, name, text):
@@ -60,7 +65,7 @@ def test_binary_files(tmp_path, name, method):
     ("name", "content", "message", "remedy"),
     [
         ("a.csv", CSV.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
-        ("a.csv", CSV.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+        ("a.csv", CSV.encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}),
         ("a.csv", b"Note\n" * 30 + CSV.encode(), "--skip-rows", {"skip_rows": 30}),
         ("a.csv", CSV.replace("document", "story").encode(), "'id', 'story', 'summary'", {"document_column": "Story"}),
         ("a.csv", CSV.replace("summary", "summary,text").encode(), "Several columns", {"document_column": "document"}),
@@ -69,6 +74,10 @@ def test_binary_files(tmp_path, name, method):
         ("a.jsonl", b'"text"\n', "line 1: expected an object", None),
         ("a.jsonl", b'{"document": {"a": 1}}\n', "row 1 holds a dict", None),
         ("a.jsonl", b"\n", "no rows", None),
+        ("a.jsonl", b'{"text": "a, }" "b"}\n', "line 1: not valid JSON", None),
+        ("a.json", json.dumps({"train": CLEAN, "test": CLEAN}).encode(), "several lists of rows: train, test", None),
+        ("a.json", b'{"page": {"rows": [{"text": "a"}]}}', r"a\.json: No column .*--document-column\.$", None),
+        ("a.txt", "Fog".encode("utf-16-le"), "null characters", None),
         ("a.xlsx", b"not a workbook", "cannot be read", None),
         ("a.pdf", b"%PDF", "cannot be read", None),
         ("a.docx", b"PK", "cannot be read", None),

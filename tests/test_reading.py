@@ -7,14 +7,12 @@ from heapq import nsmallest
 from pathlib import Path
 
 import datasets
-import docx
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from matplotlib.figure import Figure
 
 import selfsum
 from selfsum import SelfsumError
@@ -27,7 +25,6 @@ from selfsum.data.reading import Reader, column
 from selfsum.metrics.meteor import _align
 from selfsum.metrics.rouge import rouge
 from selfsum.models.kinds import load_summarizer
-from selfsum.runs.folder import read_settings
 from selfsum.text.lexicon import stemmer
 
 REFERENCES = ["It's shut, for now.", 'They say "no".\nFog fell.']
@@ -107,29 +104,6 @@ def test_an_endless_row_is_refused(tmp_path, monkeypatch, module, name, text):
         read_rows(saved(tmp_path, name, text + "a" * 5000))
 
 
-def test_a_folder_of_documents(tmp_path, monkeypatch, capsys):
-    (tmp_path / "older").mkdir()
-    for name in ("a.txt", "a.md", ".hidden.txt", "~$c.docx", "other.png"):
-        saved(tmp_path, name, "# Fog\n")
-    figure = Figure()
-    figure.text(0.1, 0.5, "Orm won the cup.")
-    figure.savefig(tmp_path / "b.PDF", format="pdf")
-    word = docx.Document()
-    word.add_paragraph("Ferries")
-    for cell, text in zip(word.add_table(1, 2).rows[0].cells, ["Late", "3"], strict=True):
-        cell.text = text
-    word.save(tmp_path / "c.docx")
-    texts = {"a.md": "# Fog", "a.txt": "# Fog", "b": "Orm won the cup.", "c": "Ferries\n\nLate\t3"}
-    assert {row["id"]: row["document"] for row in read_rows(tmp_path)} == texts
-    assert "such as 'older', are not read" in capsys.readouterr().err
-    monkeypatch.setitem(sys.modules, "pypdf", None)
-    with pytest.raises(SelfsumError, match=r'b\.PDF needs the package pypdf.*"\.\[documents\]"'):
-        read_rows(tmp_path)
-    old_run = saved(tmp_path, "config.json", '{"stage": "rl", "data_fingerprint": ""}')
-    as_it_began = FileSettings(folder_suffixes=read_settings(old_run)["folder_suffixes"])
-    assert read_rows(tmp_path, as_it_began) == [{"id": "a", "document": "# Fog"}]
-
-
 def test_every_kind_of_source_gives_the_same_texts(tmp_path):
     texts = ["Fog fell.", ""]
     frame = pd.DataFrame({"Story": pd.array(["Fog fell.", None], "string"), 0: [1, 2]})
@@ -138,7 +112,6 @@ def test_every_kind_of_source_gives_the_same_texts(tmp_path):
         assert column(source, "document", FileSettings(document_column="story")) == texts
     for source in (texts, frame["Story"], np.array(texts), [saved(tmp_path, "a.txt", texts[0]), None]):
         assert column(source, "document", FileSettings()) == texts
-    assert column(str(tmp_path / "a.txt"), "document", FileSettings()) == [str(tmp_path / "a.txt")]
 
 
 @pytest.mark.parametrize("source", [b"Fog", 3, None, {"text": "Fog"}, [object()], [{"Fog"}], datasets.DatasetDict()])

@@ -25,8 +25,8 @@ File = Annotated[
     str,
     Argument(
         metavar="FILE",
-        help="JSON Lines, JSON, CSV, TSV, Parquet or xlsx; a .txt, .md, .pdf or .docx file, or a folder of them; "
-        "- is stdin.",
+        help="JSON Lines, JSON, CSV, TSV, Parquet or xlsx; a .txt, .md, .html, .pdf or .docx file, or a folder "
+        "of them; - is stdin.",
     ),
 ]
 Out = Annotated[str | None, Option(help="Write to this .jsonl, .json, .csv or .tsv file instead of stdout.")]
@@ -69,6 +69,7 @@ def run_job(
 
     def shaped(raw: Row, row: Row, result: Row) -> Iterable[Row]:
         roles = source.reader.roles
+        result = {name: cell for name, cell in result.items() if not (out and name in required)}  # they are columns
         return shape(raw | {roles[role]: row[role] for role in required} if out else {}, row, result, roles, suffix)
 
     def job() -> Job:

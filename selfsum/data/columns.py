@@ -13,6 +13,7 @@ from typing import Any
 
 from .cells import MAX_CHARACTERS, USUAL_NAMES, listed
 from .files import FileSettings, Row
+from .markup import Shown, shown
 from ..errors import SelfsumError, _expect_lists
 
 # %% ../../nbs/lib/data/columns.ipynb #d5af5d32
@@ -29,8 +30,7 @@ def find_column(columns: Sequence[str], role: str, chosen: str | None = None, re
     problem = f"Several columns could be the {role}" if found else f"No column is named {' or '.join(names)}"
     listed = ", ".join(repr(column[:40]) for column in columns)
     remedy = "Rename one" if role in ("id", "references") else f"Choose one with --{role}-column"
-    hint = "" if found else ", or pass over a title with --skip-rows"
-    raise SelfsumError(f"{problem}; the columns are {listed}. {remedy}{hint}.")
+    raise SelfsumError(f"{problem}; the columns are {listed}. {remedy}.")
 
 
 def as_text(value: Any, where: str) -> str:
@@ -43,7 +43,7 @@ def as_text(value: Any, where: str) -> str:
     text = "" if value is None or value != value else str(value)  # only NaN differs from itself
     if len(text) > MAX_CHARACTERS:
         raise SelfsumError(f"{where} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
-    return text
+    return value if isinstance(value, Shown) else text
 
 
 def as_texts(value: Any, where: str) -> list[str]:
@@ -65,12 +65,13 @@ def _roles(columns: Sequence[str], settings: FileSettings, required: Sequence[st
     }
 
 
-def _standard(row: Row, roles: dict[str, str], number: int) -> Row:
+def _standard(row: Row, roles: dict[str, str], number: int, markup: bool) -> Row:
     cells = {role: row.get(column) for role, column in roles.items()}
     identifier = cells.pop("id", None)
     new: Row = {"id": number if identifier in (None, "") or identifier != identifier else identifier}
     for role, value in cells.items():
-        new[role] = (as_texts if role == "references" else as_text)(value, f"The {role} of row {number}")
+        where, read = f"The {role} of row {number}", shown if markup else lambda text: text
+        new[role] = list(map(read, as_texts(value, where))) if role == "references" else read(as_text(value, where))
     return new
 
 
@@ -82,8 +83,9 @@ def standardize(
 ) -> list[Row]:
     "Rows with `id` and, where the input has such a column, `document`, `summary` and `references` (a list)."
     _expect_lists(rows=rows)
-    roles = _roles(list(dict.fromkeys(name for row in rows for name in row)), settings or FileSettings(), required)
-    return [_standard(row, roles, number) for number, row in enumerate(rows, first)]
+    settings = settings or FileSettings()
+    roles = _roles(list(dict.fromkeys(name for row in rows for name in row)), settings, required)
+    return [_standard(row, roles, number, settings.markup) for number, row in enumerate(rows, first)]
 
 
 def references_of(row: Row) -> list[str]:

@@ -7,6 +7,7 @@ __all__ = ['Row', 'SUFFIXES', 'FileSettings', 'read_rows']
 
 # %% ../../nbs/lib/data/files.ipynb #80a29848
 import io
+import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -15,16 +16,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from .cells import MAX_CHARACTERS, USUAL_NAMES, plain
+from .cells import MAX_CHARACTERS, MAX_ROW, USUAL_NAMES, Unread, plain
 from .json_rows import json_rows
-from .pdf_and_word import extracted, within_limit
+from .markup import Shown, from_html, from_markdown
+from .pdf_and_word import pdf_text, word_text
 from .tables import delimited_rows, workbook_rows
 from ..errors import SelfsumError, first_line, say
 from ..settings import Settings, bounded
 
 # %% ../../nbs/lib/data/files.ipynb #3fa8d1ef
 Row = dict[str, Any]
-_DOCUMENTS = (".txt", ".md", ".pdf", ".docx")  # each such file is one document
+_DOCUMENTS = (".txt", ".md", ".html", ".htm", ".pdf", ".docx")  # each such file is one document
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", *_DOCUMENTS)
 
 
@@ -34,9 +36,10 @@ class FileSettings(Settings):
 
     document_column: str | None = None  # the column of documents; None looks for the usual names
     summary_column: str | None = None  # the column of summaries; None looks for the usual names
-    encoding: str = "utf-8-sig"  # the files' text encoding; the default is UTF-8, with or without a byte-order mark
+    encoding: str = "utf-8-sig"  # the encoding of files that have no byte-order mark; the default is UTF-8
     skip_rows: int = bounded(0, 0)  # rows above the header of a CSV, TSV or xlsx file
     folder_suffixes: str = " ".join(_DOCUMENTS)  # the kinds of file that are read from a folder
+    markup: bool = True  # read HTML and Markdown as the text that they show
 
 # %% ../../nbs/lib/data/files.ipynb #8b89dfa3
 @contextmanager
@@ -46,30 +49,43 @@ def _named_in_errors(path: Path, settings: FileSettings) -> Iterator[None]:
     except SelfsumError:
         raise
     except UnicodeError as error:
-        remedy = "Set --encoding, say to cp1252 or utf-16"
+        remedy = "Save it as UTF-8, or set --encoding, say to cp1252, if every file that you give has that encoding"
         raise SelfsumError(f"{path} cannot be read as {settings.encoding} ({error}). {remedy}.") from None
     except Exception as error:  # the libraries for workbooks, PDF and Parquet share no base class
-        raise SelfsumError(f"{path} cannot be read: {first_line(error)}") from error
+        locked = "Incorrect password" in str(error)  # PDFium's words, though it was given none
+        raise SelfsumError(
+            f"{path} cannot be read: {'it needs a password.' if locked else first_line(error)}"
+        ) from error
 
 
 def _opened(path: Path, settings: FileSettings) -> TextIO:
+    file: Any = sys.stdin.buffer if str(path) == "-" else path.open("rb")
+    mark = "" if str(path) == "-" else json.detect_encoding(file.peek(4)[:4])  # three of its answers need a mark
     try:
-        return io.TextIOWrapper(sys.stdin.buffer if str(path) == "-" else path.open("rb"), settings.encoding)
+        return io.TextIOWrapper(file, mark if mark in ("utf-8-sig", "utf-16", "utf-32") else settings.encoding)
     except LookupError:
         raise SelfsumError(f"{settings.encoding!r} is no encoding. Set --encoding, say to cp1252.") from None
 
 
-def _document(path: Path, settings: FileSettings) -> str:
+def _document(path: Path, settings: FileSettings, unread: Unread) -> str:
     with _named_in_errors(path, settings):
-        if path.suffix.lower() in (".pdf", ".docx"):
-            return extracted(path)
-        with _opened(path, settings) as file:
-            return within_limit([file.read(MAX_CHARACTERS + 1)], path)
+        if (suffix := path.suffix.lower()) in (".pdf", ".docx"):
+            text: str = Shown((pdf_text if suffix == ".pdf" else word_text)(path, unread))
+        else:
+            with _opened(path, settings) as file:
+                text = file.read(MAX_ROW)
+            if "\0" in text:
+                raise UnicodeError("it holds null characters, as UTF-16 does")
+            read = {".md": from_markdown, ".html": from_html, ".htm": from_html}.get(suffix)
+            text = read(text) if read and settings.markup and len(text) < MAX_ROW else text.strip()
+    if len(text) > MAX_CHARACTERS:
+        raise SelfsumError(f"{path} is too long: the limit is {MAX_CHARACTERS:,} characters.")
+    return text
 
 
 def documents_in(folder: Path, settings: FileSettings) -> list[Path]:
     "Hidden files and Word's lock files aside."
-    wanted = {"." + own.lstrip(".") for own in settings.folder_suffixes.lower().replace(",", " ").split()}
+    wanted = {"." + suffix.lstrip(".") for suffix in settings.folder_suffixes.lower().replace(",", " ").split()}
     files = (file for file in folder.glob("[!.]*") if file.suffix.lower() in wanted and file.name[:2] != "~$")
     return sorted(filter(Path.is_file, files))
 
@@ -80,23 +96,27 @@ def roles_by_name(settings: FileSettings) -> dict[str, str]:
     return usual | {name.lower(): role for role, name in chosen.items() if name}
 
 
-def _parse(path: Path, settings: FileSettings, role: str) -> Iterator[Row]:
+def _parse(path: Path, settings: FileSettings, role: str, unread: Unread) -> Iterator[Row]:
     suffix = ".jsonl" if str(path) == "-" else path.suffix.lower()
     if path.is_dir() or suffix in _DOCUMENTS:
         files = documents_in(path, settings) if path.is_dir() else [path]
-        if inner := sorted(own.name for own in path.glob("[!.]*") if own.is_dir()):
-            say(f"The folders within {path}, such as {inner[0]!r}, are not read.")
+        for other in sorted({*path.glob("[!.]*")} - {*path.glob("~$*"), *files}):
+            unread["folders" if other.is_dir() else "files of other kinds"][other.name] = None
+        if path.is_dir() and not settings.encoding.lower().startswith("utf"):
+            for file in (file for file in files if file.suffix.lower() not in (".pdf", ".docx")):
+                if not (raw := file.read_bytes()).isascii() and raw.decode(errors="ignore").encode() == raw:
+                    raise SelfsumError(f"{file} is in UTF-8, not {settings.encoding}. Save the others as UTF-8 too.")
         stems = Counter(file.stem for file in files)
         for file in files:
-            yield {"id": file.stem if stems[file.stem] == 1 else file.name, role: _document(file, settings)}
+            yield {"id": file.stem if stems[file.stem] == 1 else file.name, role: _document(file, settings, unread)}
     elif suffix in (".jsonl", ".ndjson", ".json"):
         with _opened(path, settings) as text:
-            yield from json_rows(text, path)
+            yield from json_rows(text, path, roles_by_name(settings), unread)
     elif suffix in (".csv", ".tsv"):
         with _opened(path, settings) as text:
             yield from delimited_rows(text, path, settings.skip_rows, roles_by_name(settings))
     elif suffix == ".xlsx":
-        yield from workbook_rows(path, settings.skip_rows, roles_by_name(settings))
+        yield from workbook_rows(path, settings.skip_rows, roles_by_name(settings), unread)
     elif suffix == ".parquet":
         from pyarrow.parquet import ParquetFile
 
@@ -107,14 +127,16 @@ def _parse(path: Path, settings: FileSettings, role: str) -> Iterator[Row]:
         raise SelfsumError(f"{path} is not of a kind that selfsum reads: {', '.join(SUFFIXES)}.")
 
 
-def file_rows(path: Path, settings: FileSettings, role: str = "document") -> Iterator[Row]:
+def file_rows(path: Path, settings: FileSettings, role: str = "document", quiet: bool = False) -> Iterator[Row]:
     "`read_rows`, lazily. The text of a file of one document goes in the column `role`."
-    path, number = path.expanduser(), 0
+    path, number, unread = path.expanduser(), 0, Unread(dict)
     if str(path) != "-" and not path.exists():
         raise SelfsumError(f"{path} does not exist.")
     with _named_in_errors(path, settings):
-        for number, row in enumerate(_parse(path, settings, role), 1):
+        for number, row in enumerate(_parse(path, settings, role, unread), 1):
             yield plain(row, f"{path}, row {number}")
+    for kind, names in {}.items() if quiet else unread.items():
+        say(f"Not read in {path}: {kind} ({len(names):,}): {', '.join([*names][:20])}{', ...' * (len(names) > 20)}")
     if not number:
         kinds = f" A folder is read for its {settings.folder_suffixes} files." if path.is_dir() else ""
         raise SelfsumError(f"{'The input' if str(path) == '-' else path} holds no rows.{kinds}")

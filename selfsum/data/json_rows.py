@@ -13,11 +13,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from .cells import MAX_ROW, too_deep
+from .cells import MAX_ROW, Unread, too_deep
 from ..errors import SelfsumError
 
 # %% ../../nbs/lib/data/json_rows.ipynb #b9f5142d
-_NEXT = re.compile(r"\S")
+_NEXT = re.compile(r"(?:\s|(?:```|#|//).*+)*+(\S)")
+_LAST_COMMA = re.compile(r",\s*[]}]")
 
 
 class _Scanner:
@@ -33,13 +34,13 @@ class _Scanner:
 
     def peek(self) -> str:
         "The next character that is not white space; empty at the end."
-        while not (found := _NEXT.search(self.text, self.at)):
+        while not (found := _NEXT.match(self.text, self.at)):
             self.move(len(self.text))
             self.text, self.at = self.file.readline(2**20), 0
             if not self.text:
                 return ""
-        self.move(found.start())
-        return found[0]
+        self.move(found.start(1))
+        return found[1]
 
     def take(self, character: str) -> bool:
         "Pass over `character`, if it is next."
@@ -56,12 +57,16 @@ class _Scanner:
             except RecursionError:
                 raise too_deep(self.where) from None
             except json.JSONDecodeError as error:
+                comma = self.text.rfind(",", self.at, error.pos + 1)
+                if comma > 0 and (last := _LAST_COMMA.match(self.text, comma)) and error.pos < last.end():
+                    self.text = f"{self.text[:comma]} {self.text[comma + 1 :]}"
+                    continue
                 if (held := len(self.text) - self.at) >= MAX_ROW:
                     raise SelfsumError(f"{self.where}: an object may have {MAX_ROW:,} characters at most.") from None
                 if "\n" in self.text[error.pos :] or not (more := self.file.read(min(held + 256, MAX_ROW - held))):
                     self.move(max(len(self.text[: error.pos].rstrip()), self.at))
                     raise SelfsumError(f"{self.where}: not valid JSON ({error.msg}).") from None
-                self.text, self.at = self.text[self.at :] + more, 0
+                self.text, self.at = self.text[self.at :] + more + self.file.readline(2**20), 0
             else:
                 self.move(end)
                 return dict(value)
@@ -87,9 +92,26 @@ def from_columns(table: Mapping[Any, Any]) -> list[dict[str, Any]] | None:
     return [dict(zip(table, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
-def json_rows(file: TextIO, path: Path) -> Iterator[dict[str, Any]]:
+def _within(whole: dict[str, Any], path: Path, roles: Mapping[str, str], unread: Unread) -> list[dict[str, Any]]:
+    def has_text(row: Any) -> bool:
+        return isinstance(row, dict) and any(roles.get(name.lower(), "id") != "id" for name in row)
+
+    if {"columns", "data"} <= whole.keys() <= {"columns", "index", "data"}:
+        return [dict(zip(whole["columns"], cells, strict=True)) for cells in whole["data"]]
+    if has_text(whole):
+        return from_columns(whole) or [whole]
+    if whole and all(map(has_text, whole.values())):
+        return [row if "id" in map(str.lower, row) else {"id": key} | row for key, row in whole.items()]
+    lists = [name for name, rows in whole.items() if isinstance(rows, list) and {*map(type, rows)} == {dict}]
+    if len(lists := [name for name in lists if has_text(whole[name][0])] or lists) > 1:
+        raise SelfsumError(f"{path} holds several lists of rows: {', '.join(lists)}. Save each as a file of its own.")
+    if lists and len(whole) > 1:
+        unread[f"fields beside {lists[0]!r}"] |= dict.fromkeys(name for name in whole if name != lists[0])
+    return list(whole[lists[0]]) if lists else from_columns(whole) or [whole]
+
+
+def json_rows(file: TextIO, path: Path, roles: Mapping[str, str], unread: Unread) -> Iterator[dict[str, Any]]:
     scanner = _Scanner(file, path)
     may_be_columns, rows = path.suffix.lower() == ".json" and scanner.peek() == "{", iter(scanner)
     opening = list(islice(rows, 2 if may_be_columns else 0))
-    columns = from_columns(opening[0]) if len(opening) == 1 else None
-    return chain(opening if columns is None else columns, rows)
+    return chain(_within(opening[0], path, roles, unread) if len(opening) == 1 else opening, rows)

@@ -6,6 +6,7 @@
 __all__ = ['Source', 'rows_of', 'Reader', 'take_reading', 'column', 'pairs']
 
 # %% ../../nbs/lib/data/reading.ipynb #d94e9e82
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -15,7 +16,7 @@ from typing import Any
 
 from .cells import plain
 from .columns import _roles, _standard
-from .files import FileSettings, Row, file_rows
+from .files import SUFFIXES, FileSettings, Row, file_rows
 from .json_rows import from_columns
 from ..errors import SelfsumError
 
@@ -42,11 +43,18 @@ def _items(source: Any, role: str) -> Iterable[Any]:
     return source
 
 
-def rows_of(source: Source, settings: FileSettings, role: str = "document") -> Iterator[Row]:
+def _names_a_file(text: str, alone: bool) -> bool:
+    exists = len(text) < 1000 and os.path.exists(os.path.expanduser(text))
+    return (exists or len(text.split()) == 1) if text.lower().endswith(SUFFIXES) else exists and alone
+
+
+def rows_of(source: Source, settings: FileSettings, role: str = "document", quiet: bool = False) -> Iterator[Row]:
     "The rows of `source` as they are. A bare text goes in the column `role`."
     for number, item in enumerate(_items(source, role), 1):
         if isinstance(item, PathLike):
-            yield from file_rows(Path(item), settings, role)
+            yield from file_rows(Path(item), settings, role, quiet)
+        elif isinstance(item, str) and settings.markup and _names_a_file(item, item is source and role == "document"):
+            raise SelfsumError(f"{item!r} names a file, and a str is taken for the {role} itself. Give Path({item!r}).")
         else:
             yield plain(item if isinstance(item, Mapping) else {role: item}, f"Row {number}")
 
@@ -66,12 +74,17 @@ class Reader:
         self.roles: dict[str, str] = {}
 
     def __iter__(self) -> Iterator[tuple[Row, Row]]:
-        rows, done = rows_of(self.source, self.settings, self.required[0]), 0
+        rows, done = rows_of(self.source, self.settings, self.required[0], quiet=bool(self.roles)), 0
         while batch := list(islice(rows, self.ahead)):
             self.columns |= dict.fromkeys(name for row in batch for name in row)
-            self.roles = _roles(list(self.columns), self.settings, self.required)
-            yield from ((row, _standard(row, self.roles, number)) for number, row in enumerate(batch, done + 1))
-            done += len(batch)
+            try:
+                self.roles = _roles(list(self.columns), self.settings, self.required)
+                for row in batch:
+                    yield row, _standard(row, self.roles, done := done + 1, self.settings.markup)
+            except SelfsumError as error:
+                name = f"{self.source}: " if isinstance(self.source, PathLike) and str(self.source) != "-" else ""
+                titled = not self.roles and name.lower().endswith(("sv: ", ".xlsx: "))
+                raise SelfsumError(f"{name}{error}{' Or pass over a title with --skip-rows.' * titled}") from None
 
 
 def take_reading(settings: dict[str, Any]) -> FileSettings:

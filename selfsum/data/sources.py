@@ -8,7 +8,7 @@ __all__ = ['HUB_CORPORA', 'SourceSettings', 'short_name', 'open_splits']
 # %% ../../nbs/lib/data/sources.ipynb #af896bd3
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,9 @@ def _from_disk(path: Path, settings: FileSettings) -> dict[str, Any]:
         if (split := _SPLIT_NAMES.get(file.stem.lower())) and (file.is_dir() or file.suffix.lower() in SUFFIXES):
             if splits.setdefault(split, file) != file:
                 raise SelfsumError(f"Both {splits[split]} and {file} could be the {split} split. Keep one.")
+    others = sorted(file.name for file in {*path.glob("[!.]*")} - {*splits.values(), path / "README.md"})
+    if "train" in splits and others:
+        say(f"Not read in {path}: files that are no split ({len(others):,}): {', '.join(others[:20])}")
     if "train" not in splits:
         if path.is_dir() and not documents_in(path, settings):
             raise SelfsumError(f"The folder {path} holds neither a train file nor {settings.folder_suffixes} files.")
@@ -90,6 +93,8 @@ def _from_hub(name: str, settings: SourceSettings) -> dict[str, Any]:
 def open_splits(dataset: str, settings: SourceSettings) -> dict[str, Any]:
     "The splits that `dataset` comes with. There is always `train`."
     path, root = Path(dataset).expanduser(), os.environ.get("SELFSUM_DATA_DIR")
+    if dataset in HUB_CORPORA or dataset in dict(HUB_CORPORA.values()):  # published figures rest on their exact text
+        settings = replace(settings, markup=False)
     if root and not path.is_absolute() and (found := Path(root).expanduser() / dataset).exists():
         say(f"Reading {dataset} from SELFSUM_DATA_DIR.")
         return _from_disk(found, settings)

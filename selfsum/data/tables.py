@@ -15,7 +15,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from .cells import MAX_ROW, from_cell
+from .cells import MAX_ROW, Unread, from_cell
 from .pdf_and_word import check_archive
 from ..errors import SelfsumError
 
@@ -24,15 +24,16 @@ Roles = Mapping[str, str]  # for each column name that is known, in lower case, 
 _LOOK_AHEAD = 21
 
 
-def _plainness(cells: Sequence[str], roles: Roles) -> tuple[int, int]:
-    "How many roles a row names, and how many of its cells are filled."
-    names = [name for cell in cells if (name := cell.strip().strip('"').lower())]
-    return len({roles[name] for name in names if name in roles}), len(names)
+def _names(cells: Sequence[str]) -> list[str]:
+    return [name for cell in cells if (name := cell.strip().strip('"').lower())]
 
 
 def _header_place(rows: Sequence[Sequence[str]], roles: Roles) -> int:
-    scores = [_plainness(cells, roles) for cells in rows]
+    played = [{roles[name] for name in _names(cells) if name in roles} for cells in rows]
+    scores = [(len(some), len(_names(cells))) for some, cells in zip(played, rows, strict=True)]
     best = next((i for i, (_, filled) in enumerate(scores) if filled), 0)
+    if rows and "document" in played[best] and scores[best][1] > 1:
+        return best
     for i, (named, filled) in enumerate(scores):
         widest = max((own for _, own in scores[:i]), default=0)
         plain = named > 1 or (named == 1 and (filled > widest or widest == 1))
@@ -115,7 +116,8 @@ MAX_COLUMNS, MAX_SHEET_ROWS = 1_000, 1_048_576
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    text = "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return re.sub("\r\n?|\v", "\n", re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), text))
 
 
 def _sheet_rows(sheet: Any, path: Path, skip_rows: int) -> Iterator[tuple[int, list[str]]]:
@@ -128,7 +130,7 @@ def _sheet_rows(sheet: Any, path: Path, skip_rows: int) -> Iterator[tuple[int, l
             yield number, cells[: max(i for i, cell in enumerate(cells, 1) if cell)]
 
 
-def workbook_rows(path: Path, skip_rows: int, roles: Roles) -> Iterator[dict[str, Any]]:
+def workbook_rows(path: Path, skip_rows: int, roles: Roles, unread: Unread) -> Iterator[dict[str, Any]]:
     from openpyxl import load_workbook
 
     check_archive(path)
@@ -136,10 +138,14 @@ def workbook_rows(path: Path, skip_rows: int, roles: Roles) -> Iterator[dict[str
         found = []
         for sheet in book.worksheets:
             opening = [cells for _, cells in islice(_sheet_rows(sheet, path, skip_rows), _LOOK_AHEAD)]
-            place = _header_place(opening, roles)
-            found.append((sheet, place))
-            if opening and _plainness(opening[place], roles)[0]:
-                del found[:-1]
-                break
-        for sheet, place in found[:1]:
-            yield from _under_header(islice(_sheet_rows(sheet, path, skip_rows), place, None), path, roles)
+            if opening and sheet.sheet_state != "visible":
+                unread["hidden sheets"][sheet.title] = None
+            elif opening:
+                header = set(map(str.strip, opening[place := _header_place(opening, roles)]))
+                texts = {name for name in header if roles.get(name.lower(), "id") != "id"}
+                found.append((sheet, place, texts or header, bool(texts)))
+        for sheet, place, columns, _ in found:
+            if columns == max(found, key=lambda table: table[3])[2]:
+                yield from _under_header(islice(_sheet_rows(sheet, path, skip_rows), place, None), path, roles)
+            else:
+                unread["sheets with other columns"][sheet.title] = None

@@ -17,7 +17,8 @@ from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..data.files import FileSettings, Row, documents_in
+from ..data.files import FileSettings, Row
+from ..data.markup import Shown
 from ..data.output import fill, json_lines, print_text
 from ..data.reading import Reader
 from ..errors import SelfsumError, _no_bars, progress, say, speaks
@@ -75,7 +76,11 @@ class Job(ABC):
 
     def done(self, rows: Sequence[Row]) -> tuple[list[Row], Counter[str]]:
         with _no_bars():
-            return self.work(rows, counts := Counter(rows=len(rows))), counts
+            results = self.work(rows, counts := Counter(rows=len(rows)))
+        for row, result in zip(rows, results, strict=True):
+            if result.keys() & {"sentences", "words"}:  # offsets are of use only beside the texts that they point into
+                result |= {role: text for role, text in row.items() if isinstance(text, Shown) and role not in result}
+        return results, counts
 
     def over(self, rows: Sequence[Row]) -> Iterator[list[Row]]:
         "The results of rows that are in memory, a chunk at a time."
@@ -96,10 +101,8 @@ class Input:
     def __init__(self, file: str, settings: FileSettings, required: Sequence[str]) -> None:
         path, self.piped = Path(file).expanduser(), file == "-"
         self.reader, self.total = Reader(path, settings, required), None
-        if path.is_file() and not self.piped:
+        if (path.is_file() or path.is_dir()) and not self.piped:
             self.total = sum(1 for _ in progress(self.reader, "Reading", unit="row"))
-        elif path.is_dir():
-            self.total = len(documents_in(path, settings))
         self.reader.ahead, self._rest = 16, iter(self.reader)
         self._held = list(islice(self._rest, 1))
 

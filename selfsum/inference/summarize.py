@@ -29,4 +29,7 @@ def summarize(
     "A summary of one document, or a list of them for several. Under `verify` each has `sentences` with evidence."
     rows = [{"document": text} for text in column(documents, "document", take_reading(settings))]
     summaries = [own["summary"] for chunk in Summarizing(model, batch_size, **settings).over(rows) for own in chunk]
+    for summary, row in zip(summaries, rows, strict=True):
+        if hasattr(summary, "sentences"):
+            summary.document = row["document"]  # the text that its evidence points into
     return summaries[0] if isinstance(documents, str) else summaries

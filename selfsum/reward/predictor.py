@@ -161,8 +161,8 @@ class PredictorReward:
         return self.idf.weights(document, spans, power) if self.idf and power else torch.ones(len(spans))
 
     def __call__(self, documents: Sequence[str], summaries: Sequence[str] | None = None) -> list[Rewards]:
-        "What each token of each summary earns."
-        documents, summaries = _pairs(documents, summaries, FileSettings())
+        "What each token of each summary earns. The texts count exactly as they are given, markup included."
+        documents, summaries = _pairs(documents, summaries, FileSettings(markup=False))
         predictor, settings, weights = self.predictor, self.settings, [self.weights(text) for text in documents]
         with memory_advice("batch_tokens", "max_document_tokens"):
             if settings.estimator == "gradient":

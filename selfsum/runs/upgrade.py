@@ -9,7 +9,13 @@ __all__ = ['upgrade']
 from typing import Any
 
 # %% ../../nbs/lib/runs/upgrade.ipynb #fbfe3b5a
-_ANY_STAGE = {"folder_suffixes": ".txt", "device": "auto", "words": None, "gradient_checkpointing": False}
+_ANY_STAGE = {
+    "folder_suffixes": ".txt",
+    "markup": False,
+    "device": "auto",
+    "words": None,
+    "gradient_checkpointing": False,
+}
 _SUPERVISED = _ANY_STAGE | {"weights": None, "lora_rank": None}
 _RL = {
     **_ANY_STAGE,
