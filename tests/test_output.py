@@ -21,6 +21,7 @@ from selfsum.human.report import write_report
 from selfsum.inference.streaming import Job
 from selfsum.models.card import save_model
 from selfsum.models.kinds import load_summarizer
+from selfsum.models.tokens import tokenize
 
 ROWS = [
     {"url": f"news/{i}", "Text": f"Fog fell on day {i}.", "summary": "Fog fell.", "references": "Fog.", "support": "x"}
@@ -78,6 +79,14 @@ def test_every_format_keeps_the_inputs_columns(run, name, suffix):
     assert (last["url"], last.get("Text") or last["document"]) == ("news/1", ROWS[1]["Text"])
     assert last["input_summary" if name == "summarize" else "summary"] == "Fog fell."
     assert last["input_support" if name == "check" else "support"] == "x" and last["references"] in ("Fog.", ["Fog."])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_markup_is_kept_beside_the_text_that_offsets_point_into(run, suffix):
+    write_rows([{"document": "<p>Fog &amp; rain fell.</p>", "summary": "Fog fell."}], "in.jsonl")
+    assert run("summarize", f"out.{suffix}") == 0
+    (row,) = read_rows(f"out.{suffix}")
+    assert (row["document"], row["input_document"]) == ("Fog & rain fell.", "<p>Fog &amp; rain fell.</p>")
 
 
 def test_the_page_shows_the_other_columns_as_text(run):
@@ -174,7 +183,7 @@ def can_be_handed_on(folder):
 def test_a_model_made_of_parts_is_saved_without_their_paths(random_checker, gpt2, tmp_path):
     model = transformers.EncoderDecoderModel.from_encoder_decoder_pretrained(random_checker, gpt2)
     tokenizer = transformers.AutoTokenizer.from_pretrained(gpt2, vocab_file=str(tmp_path / "vocab.json"))
-    save_model(Path("saved"), model, tokenizer, "summarizer", {"prompt": "", "max_document_tokens": 8}, "")
+    save_model(Path("saved"), model, tokenizer, "summarizer", {"prompt": ""}, "", tokenize(tokenizer, "a", ""))
     assert can_be_handed_on("saved") and transformers.EncoderDecoderModel.from_pretrained("saved")
 
 
@@ -211,3 +220,43 @@ def test_a_corpus_takes_no_memory_and_has_no_file_to_leave_behind(elsewhere, row
     corpus = load_corpus("long.jsonl")
     assert pyarrow.total_allocated_bytes() - before < Path("long.jsonl").stat().st_size / 20
     assert corpus.train["document"][0] and not names(elsewhere)
+
+
+def texts_under(folder):
+    return b"".join(file.read_bytes() for file in Path(folder).rglob("*") if file.is_file())
+
+
+def test_a_frame_is_kept_only_in_its_run_and_only_the_columns_in_use(elsewhere, tiny, rows, bart):
+    frame = pd.DataFrame({"story": [row["document"] for row in rows[:12]], "ssn": "078-05-1120"})
+    quick = tiny | {"updates": 1, "test_documents": 0, "validation_documents": 1, "document_column": "story"}
+    run = selfsum.train(iter(frame.to_dict("records")), **quick)
+    assert run.folder.parent.name.startswith("rows-1f45fe11d09d-")  # as the release named it
+    assert read_rows(Path(run.config["dataset"], "train.jsonl")) == frame[["story"]].to_dict("records")
+    assert selfsum.train(config=run.folder / "config.json", out=run.folder, updates=2).done == 2
+    selfsum.export(bart, "fast", dataset=frame, documents=1, checker=None, document_column="story")
+    assert b"078-05" not in texts_under(".") and not texts_under(elsewhere)
+
+
+def test_training_further_keeps_the_users_files_and_names_no_path(tiny, rows, tmp_path):
+    write_rows(rows[:12], data := tmp_path / "my news.jsonl")
+    (code := tmp_path / "my reward.py").write_text(
+        "def short(documents, summaries):\n    return [0.0] * len(summaries)"
+    )
+    quick = tiny | {"updates": 1, "test_documents": 0, "validation_documents": 1, "reward": f"rouge + 2*{code}:short"}
+    write_text(Path("run/.config.json.selfsum.partial/config.json"), "{")  # from a kill at the very start
+    Path("run/.config.json.selfsum.lock.partial").touch()
+    run = selfsum.train(data, out="run", **(quick := quick | {"keep_best": False}))
+    assert can_be_handed_on(run.model) and "2*my reward.py:short" in (run.model / "README.md").read_text("utf-8")
+    (run.model / "notes.txt").write_text("mine")
+    selfsum.export(run.folder.absolute(), run.model.absolute() / "fast", documents=0)
+    assert selfsum.train(data, out="run", **quick | {"updates": 2}).done == 2
+    assert (run.model / "notes.txt").read_text() == "mine" and can_be_handed_on(run.model / "fast")
+    assert "2 updates" in (run.model / "README.md").read_text("utf-8") and not list(run.folder.rglob("*.partial"))
+
+
+def test_finetuning_keeps_a_copy_of_a_checkpoint_and_names_no_path(gpt2, rows):
+    quick = dict(model=gpt2, out="run", batch_size=2, max_document_tokens=16, max_new_tokens=4, validation_documents=1)
+    run = selfsum.finetune(rows[:12], "summarizer", updates=1, **quick)
+    shutil.copytree(run.checkpoints / "checkpoint-1", run.checkpoints / "checkpoint-1-good")
+    selfsum.finetune(rows[:12], "summarizer", updates=2, **quick)
+    assert names(run.checkpoints) == ["checkpoint-1-good", "checkpoint-2"] and can_be_handed_on(run.model)

@@ -18,9 +18,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..data.files import Row
+from ..data.output import read_json
 from ..errors import SelfsumError, first_line
 from ..report.conclusion import conclusion
-from ..runs.damage import read_json
 from ..runs.folder import Run
 
 # %% ../../nbs/lib/apps/progress.ipynb #2477e7b4

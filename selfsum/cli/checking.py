@@ -40,20 +40,18 @@ def _checked(columns: Row, row: Row, result: Row, roles: Mapping[str, str], suff
     ]
 
 
-def _page(rows: Iterable[Row], job: Any) -> str:
+def _page(results: Iterable[Row], job: Any) -> str:
     from selfsum.checking.page import review_page
     from selfsum.checking.verdicts import Check, Verdict
 
-    checks, ids, others = [], [], []
+    checks, rows = [], list(results)
     for row in rows:
         verdicts = [
             Verdict(**verdict | {name: [Word(**span) for span in verdict[name]] for name in ("evidence", "doubted")})
             for verdict in row["sentences"]
         ]
         checks.append(Check(row["support"], verdicts, row["document"], row["summary"], job.checker._caution))
-        ids.append(row["id"])
-        others.append(row["others"])
-    return review_page(checks, ids, others)
+    return review_page(checks, [row["id"] for row in rows], [row["others"] for row in rows])
 
 
 def check(

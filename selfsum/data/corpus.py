@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from .output import json_lines
+from .reading import Source
 from .sources import SourceSettings, open_splits
 from ..errors import SelfsumError, say
 
@@ -65,9 +66,9 @@ def _keys(split: Any) -> list[bytes]:
     return [hashlib.sha256(text.encode()).digest() if text else b"" for text in texts]
 
 
-def load_corpus(dataset: str, settings: SourceSettings | None = None) -> Corpus:
-    "The corpus named by `dataset`: xsum, cnndm, sample, a Hub id, a file or a folder."
-    splits = open_splits(str(dataset), settings or SourceSettings())
+def load_corpus(dataset: str | Source, settings: SourceSettings | None = None) -> Corpus:
+    "The corpus that `dataset` names or holds: xsum, cnndm, sample, a Hub id, a file or a folder; or a table or list."
+    splits = open_splits(dataset, settings or SourceSettings())
     keys = {name: _keys(split) for name, split in splits.items()}
     if blank := sum(column.count(b"") for column in keys.values()):
         say(f"Skipping {blank:,} row{'s' * (blank > 1)} without a document.")
@@ -81,7 +82,7 @@ def load_corpus(dataset: str, settings: SourceSettings | None = None) -> Corpus:
         if not wanted[name]:
             splits[name], keys[name], wanted[name], pool = splits["train"], keys["train"], set(pool[:size]), pool[size:]
     if not pool:
-        raise SelfsumError(f"{dataset} has too few different documents: train, validation and test need one each.")
+        raise SelfsumError("The data set has too few different documents: train, validation and test need one each.")
     wanted["train"] = set(pool)
     return Corpus(
         **{name: splits[name].select([i for i, key in enumerate(keys[name]) if key in wanted[name]]) for name in wanted}

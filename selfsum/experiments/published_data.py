@@ -21,10 +21,9 @@ from urllib.request import urlopen
 import numpy as np
 
 from ..data.files import Row, read_rows
-from ..data.output import replacing, write_rows
+from ..data.output import read_json, replacing, write_rows
 from ..data.sources import SourceSettings, open_splits
 from ..errors import SelfsumError, first_line, say
-from ..runs.damage import read_json
 from ..runs.folder import default_folder
 
 # %% ../../nbs/lib/experiments/published_data.ipynb #a65a0887

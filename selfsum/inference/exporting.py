@@ -18,7 +18,6 @@ from typing import Any
 
 from ..checking.apply import check
 from ..checking.checker import DEFAULT_CHECKER
-from ..data.arrow import on_disk
 from ..data.corpus import head, load_corpus
 from ..data.output import read_json, replacing
 from ..data.reading import Source
@@ -51,10 +50,8 @@ def _convert(name: str, folder: Path, int8: bool) -> None:
         except (ValueError, KeyError, AttributeError, NotImplementedError) as error:
             cause = first_line(error).partition(" (supported")[0]
             raise SelfsumError(f"CTranslate2 cannot convert this {model.config.model_type} model: {cause}.") from error
-        both = json.loads((folder / "config.json").read_bytes()) | json.loads(
-            Path(described, "config.json").read_bytes()
-        )
-    (folder / "config.json").write_text(json.dumps(both, indent=2), encoding="utf-8")
+        engine, original = (json.loads(Path(place, "config.json").read_bytes()) for place in (folder, described))
+    (folder / "config.json").write_text(json.dumps(engine | original), encoding="utf-8")
     model.generation_config.to_json_file(folder / "generation_config.json")
     tokenizer.save_pretrained(folder)
     drop_paths(folder)
@@ -103,12 +100,8 @@ def export(
 ) -> dict[str, Any]:
     "Write a CTranslate2 model to the folder `out`, and return how its summaries compare with the original's."
     name, folder = convert("model", model, str), Path(convert("out", out, str)).expanduser().resolve()
-    int8, count, judge = (
-        convert("int8", int8, bool),
-        convert("documents", documents, int),
-        convert("checker", checker, str | None),
-    )
-    if count < 0:
+    int8, judge = convert("int8", int8, bool), convert("checker", checker, str | None)
+    if (count := convert("documents", documents, int)) < 0:
         raise SelfsumError(f"documents must be at least 0, not {count}.")
     _earlier_export(folder)
     if is_exported(name):
@@ -116,7 +109,7 @@ def export(
     stored_settings(name, "summarizer")  # for its error, if this is no summarizer
     texts = []
     if count:
-        corpus = load_corpus(on_disk(dataset, settings), SourceSettings.of(settings))
+        corpus = load_corpus(dataset, SourceSettings.of(settings))
         texts = [row["document"] for row in head(corpus.validation, count) + head(corpus.test, count)][:count]
     if texts and judge:
         load_config(judge)  # likewise

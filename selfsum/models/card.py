@@ -17,7 +17,7 @@ from ..data.output import read_json, replacing
 from ..errors import SelfsumError
 from .length import prompt_for
 from .loading import _base_of, from_scratch, load_config, locate
-from .tokens import Tokens, chat_frame, tokenize
+from .tokens import Tokens, tokenize
 
 # %% ../../nbs/lib/models/card.ipynb #0c0ab51c
 Role = Literal["summarizer", "predictor"]
@@ -108,16 +108,10 @@ def save_model(
     role: Role,
     settings: Mapping[str, Any],  # how to use the model; holds `prompt` and `max_document_tokens` at least
     history: str,  # a sentence on how it was trained
-    longest: Tokens | None = None,  # what it is given for a text over the limit; by default as a summarizer is
+    longest: Tokens,  # what it is given for a text over the limit
 ) -> None:
     stored = json.dumps({"role": role, **settings}, indent=2)
     reads, does = ("document", "summarizes it") if role == "summarizer" else ("summary", "predicts its document")
-    if longest is None:
-        frame, limit = (
-            None if model.config.is_encoder_decoder else chat_frame(tokenizer)[:2],
-            settings["max_document_tokens"],
-        )
-        longest = tokenize(tokenizer, "a " * limit, settings["prompt"], frame).cut(limit)
     usage = _usage(model, tokenizer, reads, settings, longest)
     ending = "`selfsum summarize` also trims the result to whole sentences.\n\n" if settings.get("words") else ""
     card = _CARD.format(ending=ending, role=role, history=history, reads=reads, does=does, usage=usage, settings=stored)

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 import transformers
 
+from ..data.output import read_json
 from ..errors import SelfsumError, _from_extra, first_line, say
 from .devices import device_named
 from .fingerprint import _of_file, weights_fingerprint
 from .kinds import CausalSummarizer, load_summarizer
 from .loading import load_config, locate
 from .summarizer import Summarizer
-from ..runs.damage import read_json
 
 # %% ../../nbs/lib/models/exported.ipynb #01b2dd1b
 WEIGHTS = "model.bin"

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, WEIGHTS_INDEX_NAME, WEIGHTS_NAME, cached_file
 
+from ..data.output import read_json
 from .loading import _base_of, _loading, from_scratch, load_config, locate
 from ..runs.cache import digest
-from ..runs.damage import read_json
 
 # %% ../../nbs/lib/models/fingerprint.ipynb #eae6aa93
 @cache

@@ -23,12 +23,13 @@ import transformers
 from safetensors import SafetensorError
 from transformers.utils import cached_file, find_adapter_config_file
 
+from ..data.output import read_json
 from ..errors import SelfsumError, first_line
 from .adapters import merged
 from .devices import device_named, mention_unusable_gpu, on_device
 from .linear import adopt
 from .pointer.network import POINTER
-from ..runs.damage import damaged_file, read_json
+from ..runs.damage import damaged_file
 from ..settings import Settings, bounded
 
 # %% ../../nbs/lib/models/loading.ipynb #6c5b46ed

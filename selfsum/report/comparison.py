@@ -12,7 +12,7 @@ from typing import Any
 
 from ..checking.entailer import Entailer
 from ..data.files import Row
-from ..data.output import write_text
+from ..data.output import read_json, write_text
 from ..errors import progress
 from ..metrics.rouge import rouge
 from ..models.predictor import Predictor, PredictorSettings
@@ -23,7 +23,6 @@ from ..reward.registry import kinds_of
 from ..reward.spans import reads_references
 from ..rl.loop import References, Trainer
 from ..rl.policy import Episode
-from ..runs.damage import read_json
 from ..runs.folder import Run
 
 # %% ../../nbs/lib/report/comparison.ipynb #b1a29814

@@ -16,14 +16,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..data.corpus import Corpus
-from ..data.output import write_text
+from ..data.output import read_json, write_text
 from ..display import Picture
 from ..errors import SelfsumError, unknown
 from ..experiments.parameters import chapter_settings
 from ..models.loading import DEFAULT_MODEL
 from .sizes import MEASURING, Sizes
 from ..reward.registry import python_terms
-from ..runs.damage import read_json
 from ..runs.folder import Run, default_folder, read_settings
 from ..settings import convert, split
 from ..training.planning import choose_preset, plan_finetuning

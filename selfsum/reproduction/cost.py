@@ -20,13 +20,12 @@ import transformers
 
 from ..data.corpus import head, load_corpus
 from ..data.files import read_rows
-from ..data.output import write_rows, write_text
+from ..data.output import read_json, write_rows, write_text
 from ..data.sources import SourceSettings
 from ..errors import say
 from ..models.loading import from_scratch, load_config
 from ..models.pointer.network import PointerConfig, PointerGenerator
 from .stages import Job, Stage
-from ..runs.damage import read_json
 from ..runs.folder import Run
 from ..settings import split
 from ..training.configs import TrainConfig

@@ -18,10 +18,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..data.output import write_text
+from ..data.output import read_json, write_text
 from ..errors import _expect_lists
 from ..models.tokens import word_indices
-from ..runs.damage import read_json
 from ..text.words import split_words
 
 # %% ../../nbs/lib/reward/idf.ipynb #ccc2cdcb

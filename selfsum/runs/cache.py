@@ -12,8 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..data.output import write_text
-from .damage import read_json
+from ..data.output import read_json, write_text
 
 # %% ../../nbs/lib/runs/cache.ipynb #71708024
 def digest(recipe: Any) -> str:

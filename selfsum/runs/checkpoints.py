@@ -25,28 +25,21 @@ from .folder import Run
 # %% ../../nbs/lib/runs/checkpoints.ipynb #4a642057
 def save_checkpoint(run: Run, state: dict[str, Any], name: str = "latest") -> None:
     with replacing(run.checkpoints / f"{name}.pt") as made, made.open("wb") as file:
-        try:
-            torch.save(state, file)
-        except RuntimeError as error:  # how torch reports a full disk
-            raise OSError(first_line(error.__context__ or error)) from error
+        torch.save(state, file)
 
 
-def _read(run: Run, name: str, mmap: bool) -> dict[str, Any] | None:
+def load_checkpoint(run: Run, name: str = "latest", mmap: bool = False) -> dict[str, Any] | None:
+    "The last state saved, if any."
     path = run.checkpoints / f"{name}.pt"
     try:
         return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)) if path.exists() else None
     except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
         raise SelfsumError(f"The checkpoint {path} is damaged ({first_line(error)[:80]}). {LOST_CHECKPOINT}") from error
 
-
-def load_checkpoint(run: Run, name: str = "latest") -> dict[str, Any] | None:
-    "The last state saved, if any."
-    return _read(run, name, mmap=False)
-
 # %% ../../nbs/lib/runs/checkpoints.ipynb #2176ef07
 def checkpoint_update(run: Run) -> int:
     "The update that RL would go on from. The file is mapped, so none of its tensors is read."
-    return int((_read(run, "latest", mmap=True) or {"update": 0})["update"])
+    return int((load_checkpoint(run, mmap=True) or {"update": 0})["update"])
 
 # %% ../../nbs/lib/runs/checkpoints.ipynb #51335c7e
 class Stopped(SelfsumError):

@@ -17,10 +17,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..data.files import Row
-from ..data.output import json_lines, write_text
+from ..data.output import json_lines, read_json, write_rows, write_text, writing
 from ..data.sources import short_name
-from ..errors import SelfsumError, first_line, say
-from .damage import damaged_file, writing
+from ..errors import SelfsumError, say
+from .damage import damaged_file
 from .resuming import Terms, differences
 from .upgrade import upgrade
 
@@ -36,13 +36,7 @@ def default_folder(dataset: str, preset: str, stage: str) -> Path:
 
 def read_config(path: Path) -> dict[str, Any]:
     "A JSON file of settings. A run's is brought up to date."
-    try:
-        stored = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise SelfsumError(
-            f"Cannot read the settings in {path}: {first_line(error)}. Restore or correct it."
-        ) from error
-    if not isinstance(stored, dict):
+    if not isinstance(stored := read_json(path, "Restore or correct it."), dict):
         raise SelfsumError(f"{path} must hold one JSON object of settings.")
     if "data_fingerprint" in stored and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise SelfsumError(f"{path} has format {stored['format_version']}. Upgrade selfsum to open it.")
@@ -136,9 +130,7 @@ class Run:
     def rewind(self, update: int) -> None:
         "Forget what was logged after `update`, because it is about to be done again."
         for name in ("metrics", "samples"):
-            write_text(
-                self.folder / f"{name}.jsonl", json_lines([row for row in self.lines(name) if row["update"] <= update])
-            )
+            write_rows([row for row in self.lines(name) if row["update"] <= update], self.folder / f"{name}.jsonl")
 
     def keep_apart(self, *models: str) -> None:
         "Refuse to write into the folder of a model that the run starts from."
@@ -150,8 +142,8 @@ class Run:
     def check(self, stage: str, settings: Mapping[str, Any], terms: Terms | None = None) -> None:
         "Refuse a folder that is not a run, or a run that began with other settings."
         if not self.started:
-            taken = self.folder.is_file() or (self.folder.exists() and set(os.listdir(self.folder)) - {".lock"})
-            if taken and not self._ours:
+            entries = [path for path in self.folder.glob("*") if path.name != ".lock" and path.suffix != ".partial"]
+            if (entries or self.folder.is_file()) and not self._ours:
                 raise SelfsumError(
                     f"{self.folder} exists and is not a run folder. Choose an empty or new one for `out`."
                 )

@@ -25,12 +25,15 @@ from ..runs.log import Log
 from ..runs.ranks import gathered, rank
 
 # %% ../../nbs/lib/sft/bookkeeping.ipynb #64807964
+def _checkpoints(run: Run) -> dict[Path, int]:
+    "The Trainer's folders with their updates. A copy that the user has named is not among them."
+    numbers = {folder: folder.name.removeprefix("checkpoint-") for folder in run.checkpoints.glob("checkpoint-*")}
+    return {folder: int(number) for folder, number in numbers.items() if number.isdigit()}
+
+
 def last_checkpoint(run: Run) -> tuple[int, Path | None]:
     "The last complete checkpoint's update and folder."
-    found = [
-        (int(marker.parent.name.split("-")[1]), marker.parent)
-        for marker in run.checkpoints.glob("checkpoint-*/complete")
-    ]
+    found = [(update, folder) for folder, update in _checkpoints(run).items() if (folder / "complete").exists()]
     return max(found) if found else (0, None)
 
 # %% ../../nbs/lib/sft/bookkeeping.ipynb #06082e55
@@ -83,7 +86,7 @@ class Bookkeeper(TrainerCallback):  # type: ignore[misc]
         gathered([None])
         if not rank():
             (newest / "complete").touch()
-            for folder in set(self.run.checkpoints.glob("checkpoint-*")) - {newest}:
+            for folder in _checkpoints(self.run).keys() - {newest}:
                 shutil.rmtree(folder)
         if self._stopping:
             gathered([None])  # a launcher kills the others once one process exits

@@ -24,10 +24,11 @@ from torch import Tensor
 from ..data.corpus import report_cut
 from ..data.files import Row
 from ..data.order import grouped_batch_indices
+from ..data.output import writing
 from ..errors import SelfsumError, first_line, progress, say
 from ..metrics.rouge import rouge
 from ..models.adapters import checkpoint_layers, copy_on_cpu, make_trainable, merged
-from ..models.card import Role, save_model
+from ..models.card import Role, public_name, save_model
 from ..models.devices import device_named
 from ..models.kinds import summarizer_of
 from selfsum.models.loading import (
@@ -43,7 +44,6 @@ from ..models.summarizer import Decoding, SummarizerSettings
 from ..models.tokens import Tokens, check_readable, pad
 from ..reward.masks import Masker, MaskSettings, MaskTokenSettings, make_masks
 from ..runs.checkpoints import keep_if_best, restore_best, stop_requests
-from ..runs.damage import writing
 from ..runs.folder import Run
 from ..runs.log import open_log
 from ..runs.ranks import from_first, gathered, processes, rank, share
@@ -292,9 +292,8 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
         # The last checkpoint is yet to be written, and must hold the last weights.
         kept = copy_on_cpu(trained) if settings.keep_best or trained is not model else model
         best = restore_best(run, kept)
-        history = (
-            f"Trained from {name} on {len(train):,} pairs, for {settings.updates if best is None else best} updates."
-        )
+        updates = settings.updates if best is None else best
+        history = f"Trained from {public_name(name)} on {len(train):,} pairs, for {updates} updates."
         usage = {"prompt": settings.prompt or "", "max_document_tokens": settings.max_document_tokens}
         usage = summarizer.settings.part(Decoding) if summarizer else usage
         plain = kept if trained is model else merged(kept)

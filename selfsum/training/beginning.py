@@ -11,7 +11,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ..data.corpus import Corpus
-from ..data.sources import SourceSettings
+from ..data.reading import Source
+from ..data.sources import SourceSettings, save_rows
 from ..errors import SelfsumError, say
 from ..models.devices import device_named
 from ..models.fingerprint import weights_fingerprint
@@ -51,6 +52,7 @@ def claimed(
     values: Mapping[str, Any],  # every setting, by its flat name
     settings: Mapping[str, Any],  # as the user gave them
     corpus: Corpus,
+    rows: Mapping[str, Source],  # its splits, if they exist only in Python
     models: Mapping[str, str | None],  # those that the stage reads, by the setting that names each
     reached: Callable[[], int],  # gives the last checkpoint's update
     functions: Mapping[str, Reward] | None = None,  # the user's rewards
@@ -70,8 +72,10 @@ def claimed(
         free += ["test_documents", *(name for name in values if name.startswith(("judge", "truth_")))]
     free += ["test_documents"] * (values.get("test_documents") == 0)  # no report is asked for
     filed, named, _ = gather(settings)
+    values = {**values, "dataset": str(run.folder.absolute() / values["dataset"])} if rows else values
     with ExitStack() as held:
         rewards = {name: held.enter_context(in_use(function)) for name, function in (functions or {}).items()}
         terms = Terms({*filed, *named}, free, fingerprints, rewards, source_digest(functions or {}), reached)
         with run.claim(values.get("role", "rl"), values, corpus.fingerprint(), terms):
+            save_rows(rows, values)
             yield

@@ -11,17 +11,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..data.arrow import Rows, on_disk
+from ..data.arrow import Rows
 from ..data.corpus import Corpus, head, labelled, load_corpus
 from ..data.files import Row
-from ..data.output import write_text
+from ..data.output import read_json, write_text
 from ..data.reading import Source
+from ..data.sources import name_rows
 from ..errors import say
 from ..models.card import stored_settings
 from ..models.devices import on_device
 from ..models.kinds import load_summarizer
 from ..reward.idf import IDF
-from ..runs.damage import read_json
 from ..runs.folder import Run
 from ..runs.ranks import from_first, gathered, rank, share
 from ..settings import given
@@ -77,15 +77,17 @@ def finetune(
     **settings: Any,  # any field of `FinetuneConfig`, such as preset, model, updates or train_part
 ) -> Run:
     "Train on pairs of document and summary. The same call again resumes the run."
-    settings = given(dataset=on_disk(dataset, settings), role=role, out=out, config=config) | settings
+    dataset, rows = name_rows(dataset, settings)
+    settings = given(dataset=dataset, role=role, out=out, config=config) | settings
     plan, run, notes = from_first(plan_finetuning(settings))
     announce({f"the {plan.role}": asdict(plan)}, run, notes)
     run.keep_apart(plan.model)
-    corpus = load_corpus(plan.dataset, plan)
+    corpus = load_corpus(rows or plan.dataset, plan)
     if plan.prompt is None:
         plan = replace(plan, prompt=stored_settings(plan.model, plan.role)["prompt"])
     models = {"model": plan.model, "summaries_from": plan.summaries_from}
-    with on_device(plan.device), claimed(run, asdict(plan), settings, corpus, models, lambda: last_checkpoint(run)[0]):
+    claim = claimed(run, asdict(plan), settings, corpus, rows, models, lambda: last_checkpoint(run)[0])
+    with on_device(plan.device), claim:
         if not from_first(run.finished):
             _finetune(plan, corpus, run)
     from_first(None)  # no process goes on before the model is saved

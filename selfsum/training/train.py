@@ -13,15 +13,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..data.arrow import on_disk
 from ..data.corpus import Corpus, head, labelled, load_corpus, report_cut
 from ..data.files import Row
 from ..data.reading import Source
-from ..data.sources import SourceSettings
+from ..data.sources import SourceSettings, name_rows
 from ..errors import SelfsumError, say
 from ..metrics.base import DEFAULTS
 from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
-from ..models.card import own_settings, stored_settings
+from ..models.card import own_settings, public_name, stored_settings
 from ..models.devices import on_device
 from ..models.kinds import load_summarizer
 from ..models.loading import DocumentLimit, load_config, memory_advice
@@ -30,7 +29,7 @@ from ..report.comparison import compare, further_measures
 from ..report.page import Report
 from ..reward.gate import Gated, GateSettings
 from ..reward.idf import IDF
-from ..reward.registry import RewardChoice, build_reward, users_rewards
+from ..reward.registry import RewardChoice, build_reward, python_terms, users_rewards
 from ..reward.spans import Reward, reads_references
 from ..rl.loop import Trainer, fit
 from ..rl.policy import Policy
@@ -58,7 +57,9 @@ def _starts(config: TrainConfig) -> Iterator[tuple[Run, dict[str, Any]]]:
             yield Run(folder), {"dataset": dataset, "preset": preset, "role": role} | config.start.finetune
 
 
-def _ensure_supervised(config: TrainConfig, corpus: Corpus, trusted: Collection[str]) -> None:
+def _ensure_supervised(
+    config: TrainConfig, corpus: Corpus, rows: Mapping[str, Source], trusted: Collection[str]
+) -> None:
     "`trusted` has the settings whose models are taken as they are."
     for run, settings in _starts(config):
         role = settings["role"]
@@ -74,7 +75,7 @@ def _ensure_supervised(config: TrainConfig, corpus: Corpus, trusted: Collection[
             shared = config.data.part(SourceSettings) | {"device": config.summarizer.device}
             if role == "predictor" and not any(corpus.train["references"]):
                 shared["summaries_from"] = config.start.model
-            finetune(out=run.folder, **shared | settings)
+            finetune(out=run.folder, **shared | settings | given(dataset=rows or None))
 
 
 def _look_for_helpers(gate: GateSettings, report: ReportSettings) -> None:
@@ -118,6 +119,17 @@ def _notice_unseen_text(reward: RewardChoice, seen: int) -> None:
         say(f"The predictor pays for text after the summarizer's {seen:,} tokens. {remedy}.")
 
 
+def _history(config: TrainConfig, updates: int) -> str:
+    "A sentence for the model card."
+    reward, warm, teacher = config.reward.reward, config.warm_start, public_name(config.warm_start.teacher or "itself")
+    for term in python_terms(reward):
+        reward = reward.replace(term, Path(term).name)
+    method = f"{updates} updates of {config.rl.algorithm} on the reward {reward}"
+    method += f", gated by {public_name(config.gate.checker)}" if config.gate.checker else ""
+    method += f", after a warm start on drafts by {teacher}" if warm.warm_start_documents else ""
+    return f"Trained from {public_name(config.start.model)} on {public_name(config.data.dataset)}, by {method}."
+
+
 def _train(config: TrainConfig, corpus: Corpus, run: Run, functions: Mapping[str, Reward]) -> None:
     rl, report, warm, checker = config.rl, config.report, config.warm_start, config.gate.checker
     train, paid_by = corpus.part(config.data.train_part), config.reward.reward
@@ -150,10 +162,7 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, functions: Mapping[str
     if idf:
         idf.save(run.folder)
     kept = restore_best(run, trainer.policy.model)
-    method = f"{rl.updates if kept is None else kept} updates of {rl.algorithm} on the reward {paid_by}"
-    method += f", gated by {checker}" if checker else ""
-    method += f", after a warm start on drafts by {warm.teacher or 'itself'}" if warm.warm_start_documents else ""
-    trainer.policy.save(run.model, f"Trained from {config.start.model} on {config.data.dataset}, by {method}.")
+    trainer.policy.save(run.model, _history(config, rl.updates if kept is None else kept))
     if report.test_documents:
         precision = report.judge_precision or report.precision
         judging = PredictorSettings(**report.part(DocumentLimit, "judge"), precision=precision)
@@ -170,20 +179,21 @@ def train(
     **settings: Any,  # any setting of training, such as preset, model, reward, updates or seed
 ) -> Run:
     "Improve a summarizer from documents alone. The same call again resumes the run."
-    settings = given(dataset=on_disk(dataset, settings), out=out, config=config) | settings
+    dataset, rows = name_rows(dataset, settings)
+    settings = given(dataset=dataset, out=out, config=config) | settings
     functions = users_rewards(plan_training(settings)[0].reward, settings.get("reward"))
     plan, run, notes = from_first(plan_training(settings, functions))  # only the first process may see the run folder
     missing = (described for start, described in _starts(plan) if not start.model.exists())
     stages = {f"the supervised {each['role']}": asdict(plan_finetuning(each)[0]) for each in missing}
     announce(stages | {"reinforcement learning": plan.flat()}, run, notes)
     run.keep_apart(plan.start.model, plan.reward.predictor)
-    corpus = load_corpus(plan.data.dataset, plan.data)
+    corpus = load_corpus(rows or plan.data.dataset, plan.data)
     if not run.finished:
         _look_for_helpers(plan.gate, plan.report)
     filed, named, _ = gather(settings)
-    _ensure_supervised(plan, corpus, ("model", "predictor") if run.started else filed | named)
+    _ensure_supervised(plan, corpus, rows, ("model", "predictor") if run.started else filed | named)
     plan = _with_prompts(plan)
-    with claimed(run, plan.flat(), settings, corpus, plan.models(), partial(checkpoint_update, run), functions):
+    with claimed(run, plan.flat(), settings, corpus, rows, plan.models(), partial(checkpoint_update, run), functions):
         if not from_first(not rank() and run.finished):
             with memory_advice("micro_batch_size", "max_document_tokens"), on_device(plan.summarizer.device):
                 _train(plan, corpus, run, functions)
