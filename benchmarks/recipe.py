@@ -10,7 +10,7 @@ from torch import Tensor
 from selfsum import PredictorReward
 from selfsum.data.corpus import head, load_corpus
 from selfsum.data.files import Row
-from selfsum.metrics.estimates import estimate
+from selfsum.metrics.intervals import estimate
 from selfsum.models.kinds import load_summarizer
 from selfsum.rl.policy import Policy, PolicySettings, Rollout
 

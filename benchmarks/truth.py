@@ -15,8 +15,8 @@ from statistics import fmean
 import selfsum
 from selfsum.checking.entailer import Entailer
 from selfsum.data.corpus import head, load_corpus
-from selfsum.metrics.bootstrap import mean_interval, resampled
 from selfsum.metrics.habits import habits
+from selfsum.metrics.intervals import mean_interval, resampled
 from selfsum.metrics.rouge import rouge
 from selfsum.models.fingerprint import weights_fingerprint
 from selfsum.report.comparison import lead

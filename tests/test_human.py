@@ -14,7 +14,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from selfsum.errors import SelfsumError
-from selfsum.human.analysis import _holm, agreement, krippendorff_alpha, mean_scores, paired_tests, preferences
+from selfsum.human.analysis import agreement, holm, krippendorff_alpha, mean_scores, paired_tests, preferences
 from selfsum.human.plots import plot_means, plot_preferences, plot_scatter
 from selfsum.human.report import analyse
 from selfsum.human.store import Store
@@ -203,7 +203,7 @@ def test_the_sign_test_counts_documents_and_drops_ties():
 
 
 def test_holm_by_hand():
-    np.testing.assert_allclose(_holm(pd.Series([0.04, 0.01, 0.03, 0.6, 0.7])), [0.12, 0.05, 0.12, 1, 1])
+    np.testing.assert_allclose(holm(pd.Series([0.04, 0.01, 0.03, 0.6, 0.7])), [0.12, 0.05, 0.12, 1, 1])
 
 
 def test_plots_draw_names_as_typed():

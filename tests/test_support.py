@@ -124,7 +124,7 @@ def test_the_three_levels_disagree_and_a_tied_document_is_counted():
     pooled, each, system = (correlation(rows, metric, human, level) for level in ("pooled", "per-document", "system"))
     # Pooled ranks (1 2 3 4 5 6 8 9 7) against (3 2 1 6 5 4 8 8 8); system means rank (1 3 2) against (3 2 1).
     assert pooled.value == pytest.approx(50 / math.sqrt(60 * 58)) and pooled.low <= pooled.value <= pooled.high
-    assert (each.value, each.dropped) == (pytest.approx(-1), 1) and system.value == pytest.approx(-0.5)
+    assert (each.value, each.documents) == (pytest.approx(-1), 2) and system.value == pytest.approx(-0.5)
 
 
 def test_auc_counts_ties_as_half():

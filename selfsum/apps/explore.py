@@ -27,7 +27,7 @@ from ..reward.colours import coloured
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, RewardSettings, confusions
 from ..reward.spans import Rewards, Span
-from ..settings import convert
+from ..settings import convert, split
 
 # %% ../../nbs/lib/apps/explore.ipynb #61951c6d
 _EXAMPLES, _IDF_DOCUMENTS = 50, 20_000
@@ -35,12 +35,9 @@ _START = {"estimator": "exact", "idf_power": 1.0}
 
 
 def _checking(options: str) -> CheckerSettings | None:
-    settings = {name: value for name, value in json.loads(options).items() if name in CheckerSettings.names()}
-    return (
-        CheckerSettings.of(settings)
-        if convert("checker", settings.get("checker", DEFAULT_CHECKER), str | None)
-        else None
-    )
+    settings, _ = split(json.loads(options), CheckerSettings)
+    wanted = convert("checker", settings.get("checker", DEFAULT_CHECKER), str | None)
+    return CheckerSettings.of(settings) if wanted else None
 
 
 @cache
@@ -48,13 +45,13 @@ def load(options: str) -> tuple[PredictorReward, list[Row]]:
     "The reward and the examples. `options` is JSON: `predictor`, `dataset`, and settings of all kinds."
     settings = _START | json.loads(options)
     predictor, dataset = str(settings.pop("predictor", DEFAULT_MODEL)), str(settings.pop("dataset", "sample"))
-    reading = SourceSettings.of({name: settings.pop(name) for name in SourceSettings.names() if name in settings})
+    reading, settings = split(settings, SourceSettings)
     checkers = set(CheckerSettings.names()) - set(RewardSettings.names())
     start = RewardSettings.of({name: value for name, value in settings.items() if name not in checkers})
     if (checking := _checking(options)) and "checker" in settings:
         if isinstance(loaded := load_checker(checking), SelfsumError):
             raise loaded
-    corpus = load_corpus(dataset, reading)
+    corpus = load_corpus(dataset, SourceSettings.of(reading))
     if (idf := IDF.find(predictor)) is None:
         documents = [row["document"] for row in head(corpus.train, _IDF_DOCUMENTS)]
         say(f"The predictor has no IDF weights, so they are fitted on {len(documents):,} documents of {dataset}.")
@@ -91,9 +88,8 @@ def _widget(setting: Field[Any], value: Any, **options: Any) -> Any:
         return st.toggle(name, value, **options)
     if str in kinds:
         return st.text_input(name, value, **options)
-    low, high = (
-        None if n in (None, float("inf")) else kinds[0](n) for n in setting.metadata.get("bounds", (None, None))
-    )
+    bounds = setting.metadata.get("bounds", (None, None))
+    low, high = (None if bound in (None, float("inf")) else kinds[0](bound) for bound in bounds)
     step = 1 if int in kinds else 0.05 if high == 1 else 0.5
     return st.number_input(name, low, high, value, step, **options)
 
@@ -116,9 +112,9 @@ def _settings(start: RewardSettings) -> dict[str, Any]:
 def _rewarded(summary: str, tokens: Sequence[Span], words: Sequence[Span]) -> str:
     scale, parts = max((abs(token.value) for token in tokens), default=None), []
     for start, end, value in words:
-        own = [Span(a - start, b - start, reward) for a, b, reward in tokens if a < end and start < b]
-        label = f"{value:+.3f}" if own else "not measured"
-        parts.append(f'<span data-reward="{label}">{coloured(summary[start:end], own, scale)}</span>')
+        inside = [Span(a - start, b - start, reward) for a, b, reward in tokens if a < end and start < b]
+        label = f"{value:+.3f}" if inside else "not measured"
+        parts.append(f'<span data-reward="{label}">{coloured(summary[start:end], inside, scale)}</span>')
     return passage(" ".join(parts), "rewarded")
 
 # %% ../../nbs/lib/apps/explore.ipynb #a5f9b55c

@@ -80,14 +80,10 @@ def _chart(name: str, last: int, marked: int | None) -> dict[str, Any]:
         "train": {"color": "#2a6f97", "strokeWidth": 1.2, "opacity": 0.6},
         "validation": {"color": "#e8590c", "point": {"color": "#e8590c"}},
     }
-    layers: list[dict[str, Any]] = [
-        {
-            "transform": [{"filter": {"field": "split", "equal": split}}],
-            "mark": {"type": "line"} | mark,
-            "encoding": encoding,
-        }
-        for split, mark in marks.items()
-    ]
+    layers: list[dict[str, Any]] = []
+    for split, mark in marks.items():
+        only = [{"filter": {"field": "split", "equal": split}}]
+        layers.append({"transform": only, "mark": {"type": "line"} | mark, "encoding": encoding})
     if marked is not None:
         rule = {"type": "rule", "color": "gray", "strokeDash": [3, 3]}
         layers.append({"transform": [{"sample": 1}], "mark": rule, "encoding": {"x": {"datum": marked}}})
@@ -118,8 +114,8 @@ def _summary(row: Row, scale: float | None) -> str:
     text, fines, parts, done = row["summary"], row.get("fines", []), [], 0
 
     def reasons(token: Row) -> str:
-        own = (fine["reason"] for fine in fines if fine["start"] < token["end"] and token["start"] < fine["end"])
-        return "; ".join(dict.fromkeys(own))
+        found = (fine["reason"] for fine in fines if fine["start"] < token["end"] and token["start"] < fine["end"])
+        return "; ".join(dict.fromkeys(found))
 
     for why, tokens in groupby((token for token in row["tokens"] if token["start"] < token["end"]), reasons):
         spans = [Span(token["start"] - done, token["end"] - done, token["reward"]) for token in tokens]
@@ -139,10 +135,11 @@ def _table(samples: Mapping[int, Sequence[Row]], update: int) -> str:
     updates, scale = sorted({min(samples), update}), _scale(samples)
     header = "".join(f"<th>{title}</th>" for title in ("Document", *(f"Update {n}" for n in updates)))
     rows = (
-        f"<tr><td>{_document(own[0]['document'])}</td>{''.join(f'<td>{_summary(row, scale)}</td>' for row in own)}</tr>"
-        for own in zip(*(samples[n] for n in updates), strict=False)  # the newest may be half written
+        [_document(pair[0]["document"]), *(_summary(row, scale) for row in pair)]
+        for pair in zip(*(samples[n] for n in updates), strict=False)  # the newest may be half written
     )
-    return f'<table class="samples"><tr>{header}</tr>{"".join(rows)}</table>'
+    body = "".join(f"<tr><td>{'</td><td>'.join(cells)}</td></tr>" for cells in rows)
+    return f'<table class="samples"><tr>{header}</tr>{body}</table>'
 
 # %% ../../nbs/lib/apps/monitor.ipynb #070e1df3
 def _chosen(updates: Sequence[int]) -> int:
@@ -201,7 +198,8 @@ _ADVICE = {
 
 def _ago(then: datetime) -> str:
     seconds = (datetime.now(then.tzinfo) - then).total_seconds()
-    size, unit = next((own for own in [(86400, "days"), (3600, "h"), (60, "min")] if seconds >= 2 * own[0]), (1, "s"))
+    units = [(86400, "days"), (3600, "h"), (60, "min")]
+    size, unit = next(((size, unit) for size, unit in units if seconds >= 2 * size), (1, "s"))
     return f"{then:%Y-%m-%d %H:%M:%S %Z} ({max(seconds, 0) // size:.0f} {unit} ago)"
 
 

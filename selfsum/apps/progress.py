@@ -37,8 +37,8 @@ def _curves(rows: Sequence[Row]) -> dict[str, list[Row]]:
             if name != "update" and isinstance(value, int | float) and math.isfinite(value):
                 points.setdefault((name, str(row.get("split"))), []).append((int(row["update"]), value))
     curves: dict[str, list[Row]] = {}
-    for (name, split), own in points.items():
-        curves.setdefault(name, []).extend({"update": n, "split": split, "value": v} for n, v in _thinned(own))
+    for (name, split), line in points.items():
+        curves.setdefault(name, []).extend({"update": n, "split": split, "value": v} for n, v in _thinned(line))
     return curves
 
 
@@ -82,7 +82,7 @@ def read(run: Run) -> Progress:
     names = ("config.json", "metrics.jsonl", "samples.jsonl", "comparison.json", "finished")
     try:
         stats = [path.stat() for name in names if (path := run.folder / name).exists()]
-        return _cached(run.folder, tuple((own.st_mtime_ns, own.st_size) for own in stats))
+        return _cached(run.folder, tuple((stat.st_mtime_ns, stat.st_size) for stat in stats))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SelfsumError(f"Cannot read the run in {run.folder}: {first_line(error)}") from error
 

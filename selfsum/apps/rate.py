@@ -114,13 +114,13 @@ def _problem(error: SelfsumError) -> dict[str, str]:
 def _save(store: Store, visit: str, clicks: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     "Store `clicks` in order, and say which was the last to be saved."
     study, saved = store.study, 0
-    for own in clicks:
-        question = study.questions(study.pages(own["rater"])[own["number"] - 1])[own["slot"]]
+    for click in clicks:
+        question = study.questions(study.pages(click["rater"])[click["number"] - 1])[click["slot"]]
         try:
-            store.save(own["rater"], question, own["value"], visit=visit, click=own["click"])
+            store.save(click["rater"], question, click["value"], visit=visit, click=click["click"])
         except SelfsumError as error:
             return {"saved": saved} | _problem(error)
-        saved = own["click"]
+        saved = click["click"]
     return {"saved": saved}
 
 

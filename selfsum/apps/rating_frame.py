@@ -117,7 +117,7 @@ function receive(reply) {
     return change({})
   }
   if (reply.clock) {
-    tab.clicks = tab.clicks.filter(own => own.click > reply.saved)
+    tab.clicks = tab.clicks.filter(sent => sent.click > reply.saved)
     if (reply.clock >= changed && !problem) waiting = null
     if (reply.clock >= moved) {
       view = reply.view
@@ -151,7 +151,7 @@ function draw() {
     Object.assign($("#number"), {value: number, max: total})
   }
   $$("[role=radiogroup]").forEach((group, slot) => {
-    const pending = tab.clicks.findLast(own => own.rater === rater && own.number === number && own.slot === slot)
+    const pending = tab.clicks.findLast(it => it.rater === rater && it.number === number && it.slot === slot)
     const value = pending ? pending.value : view.answers[slot]
     group.classList.toggle("pending", Boolean(pending))
     group.querySelectorAll("input").forEach(input => input.checked = Number(input.value) === value)

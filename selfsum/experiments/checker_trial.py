@@ -19,8 +19,8 @@ from ..checking.verdicts import Check
 from ..data.files import Row
 from ..data.output import write_text
 from ..errors import progress
-from ..metrics.bootstrap import resampled
-from ..metrics.correlation import Agreement, correlation, pooled_auc
+from ..metrics.correlation import correlation, pooled_auc
+from ..metrics.intervals import Interval, resampled
 from ..models.fingerprint import weights_fingerprint
 from ..reward.entailment import Entailment
 from ..reward.support import Support
@@ -69,15 +69,15 @@ class Trial(Checker):
         return support
 
 # %% ../../nbs/lib/experiments/checker_trial.ipynb #96a370fc
-def share(rows: Sequence[Row], happened: Sequence[bool], among: Sequence[bool]) -> Agreement:
+def share(rows: Sequence[Row], happened: Sequence[bool], among: Sequence[bool]) -> Interval:
     "Of the rows that are `among` those meant, the share for which something `happened`."
     _, owners = np.unique([row["doc_id"] for row in rows], return_inverse=True)
     hits, totals = (np.bincount(owners, own) for own in (np.logical_and(happened, among), np.array(among)))
     with np.errstate(invalid="ignore"):
-        return Agreement(*resampled(lambda draw: hits[draw].sum() / totals[draw].sum(), len(totals)))
+        return resampled(lambda draw: hits[draw].sum() / totals[draw].sum(), len(totals))
 
 
-def ranking(rows: Sequence[Row], values: Sequence[float]) -> dict[str, Agreement]:
+def ranking(rows: Sequence[Row], values: Sequence[float]) -> dict[str, Interval]:
     "How well `values` put true summaries above false ones."
     found = {"AUC": pooled_auc([row["doc_id"] for row in rows], values, [row["true"] for row in rows])}
     if "edited" in rows[0]:
@@ -89,14 +89,14 @@ def ranking(rows: Sequence[Row], values: Sequence[float]) -> dict[str, Agreement
     return found
 
 
-def word_auc(rows: Sequence[Row], values: Sequence[Sequence[float]]) -> Agreement:
+def word_auc(rows: Sequence[Row], values: Sequence[Sequence[float]]) -> Interval:
     "How well the `values` of each row's words put unmarked words above marked ones."
     words = [(row, word) for row in rows for word in split_words(row["summary"])]
     marked = [any(own["start"] < word.end and word.start < own["end"] for own in row["spans"]) for row, word in words]
     return pooled_auc([row["doc_id"] for row, _ in words], np.concatenate(values).tolist(), [not own for own in marked])
 
 
-def errors(rows: Sequence[Row], passed: Sequence[bool]) -> dict[str, Agreement]:
+def errors(rows: Sequence[Row], passed: Sequence[bool]) -> dict[str, Interval]:
     true, flagged = [row["true"] for row in rows], [not own for own in passed]
     false = [not own for own in true]
     return {

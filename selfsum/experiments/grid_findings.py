@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from .grid import Result, best
-from ..metrics.estimates import Estimate, change
+from ..metrics.intervals import Interval, change
 
 # %% ../../nbs/lib/experiments/grid_findings.ipynb #a7255afb
-def lead(better: Sequence[Result], worse: Sequence[Result], confidence: float = 0.95) -> Estimate | None:
+def lead(better: Sequence[Result], worse: Sequence[Result], confidence: float = 0.95) -> Interval | None:
     "By how much the rewards said to be `better` lead in AUC within a document."
     if not (better and worse and better[0].aucs):
         return None
@@ -23,7 +23,7 @@ def lead(better: Sequence[Result], worse: Sequence[Result], confidence: float = 
     return change(before, after, confidence)
 
 
-def worded(found: Estimate | None) -> tuple[str, str]:
+def worded(found: Interval | None) -> tuple[str, str]:
     if found is None:
         return "not in this grid", "not tested"
     return found.text("+.3f"), {1: "reproduced", -1: "contradicted", 0: "inconclusive"}[found.sign]
@@ -43,14 +43,14 @@ def of_thesis(results: Sequence[Result]) -> list[Result]:
 
 def published_best(results: Sequence[Result], **changes: Any) -> list[Result]:
     "Table 5.1's reward with the first predictor, at both of the powers of IDF that it allows."
-    own = having(results, predictor=results[0].settings["predictor"], **TABLE_5_1 | changes) if results else []
-    return [result for result in own if result.settings["idf_power"] < 2]
+    found = having(results, predictor=results[0].settings["predictor"], **TABLE_5_1 | changes) if results else []
+    return [result for result in found if result.settings["idf_power"] < 2]
 
 
-def against_the_best(results: Sequence[Result]) -> tuple[int, Estimate] | None:
+def against_the_best(results: Sequence[Result]) -> tuple[int, Interval] | None:
     "The rank of Table 5.1's reward among the thesis's, and its lead over the best of the others."
     grid, published = of_thesis(results), published_best(results)
-    rivals = [result for result in grid if not any(result is own for own in published)]
+    rivals = [result for result in grid if not any(result is known for known in published)]
     if not (published and rivals and (found := lead([best(published)], [best(rivals)], 1 - 0.05 / len(rivals)))):
         return None
     return 1 + sum(rival.statistics["auc"] > best(published).statistics["auc"] for rival in rivals), found
@@ -58,14 +58,14 @@ def against_the_best(results: Sequence[Result]) -> tuple[int, Estimate] | None:
 
 def claims(
     results: Sequence[Result], sizes: Sequence[Result], mask_predictor: str | None
-) -> dict[str, Estimate | None]:
+) -> dict[str, Interval | None]:
     grid = of_thesis(results)
     panel = having(grid, predictor=grid[0].settings["predictor"], mask_token="random") if grid else []
-    averaged, trend = (having(own, loss_reducer="average") for own in (grid, panel))
+    averaged, trend = (having(group, loss_reducer="average") for group in (grid, panel))
     mismatched = having(averaged, predictor=mask_predictor, mask_token="random")
 
     def but(*groups: Sequence[Result]) -> list[Result]:
-        return [result for result in averaged if not any(result is own for group in groups for own in group)]
+        return [result for result in averaged if not any(result is other for group in groups for other in group)]
 
     larger = [pair for pair in zip(sizes[::2], sizes[1::2], strict=False) if of_thesis(pair)]
     return {
@@ -88,9 +88,6 @@ def findings(
     difference, word = worded(found)
     if found:
         difference += f", at rank {rank} of {len(of_thesis(results))}"
-        word = "reproduced" if rank == 1 and found.low is not None else word
-    others = claims(results, sizes, mask_predictor)
-    return [
-        ("Table 5.1's reward is the best", difference, word),
-        *((claim, *worded(own)) for claim, own in others.items()),
-    ]
+        word = "reproduced" if rank == 1 and found.bounded else word
+    others = [(claim, *worded(gap)) for claim, gap in claims(results, sizes, mask_predictor).items()]
+    return [("Table 5.1's reward is the best", difference, word), *others]

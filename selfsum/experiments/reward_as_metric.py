@@ -16,7 +16,7 @@ from typing import Any
 
 from ..data.files import Row
 from ..errors import progress
-from .grid import Result, _token_rewards, make_cases, pass_sets, search, variants
+from .grid import Result, make_cases, pass_sets, search, token_rewards, variants
 from ..metrics.evaluation import evaluate
 from ..models.fingerprint import weights_fingerprint
 from ..reward.idf import IDF
@@ -51,21 +51,19 @@ class Measures:
         texts = [row["document"] for row in rows], [row["summary"] for row in rows]
         return list(kept(self.folder, [recipe, texts], lambda: measure(*texts)))
 
-    def _by_document(self, recipe: list[Any], rows: Sequence[Row], measure: Callable[..., Any]) -> Iterator[Any]:
-        for own in progress([list(own) for _, own in groupby(rows, lambda row: row["doc_id"])], recipe[0]):
-            yield from self._kept(recipe, own, measure)
+    def by_document(self, recipe: list[Any], rows: Sequence[Row], measure: Callable[..., Any]) -> Iterator[Any]:
+        for group in progress([list(group) for _, group in groupby(rows, lambda row: row["doc_id"])], recipe[0]):
+            yield from self._kept(recipe, group, measure)
 
     def _supported(self, rows: Sequence[Row]) -> list[Any]:
-        recipe = [
-            "support",
-            *(name and weights_fingerprint(name) for name in (self.support_model, self.entailment_model)),
-        ]
-        return list(self._by_document(recipe, rows, lambda *texts: self._support.explain_all(*texts)))
+        models = self.support_model, self.entailment_model
+        recipe = ["support", *(name and weights_fingerprint(name) for name in models)]
+        return list(self.by_document(recipe, rows, lambda *texts: self._support.explain_all(*texts)))
 
     def _scores(self, rows: Sequence[Row], **changes: Any) -> list[float]:
         predictor = cache(lambda: self._reward.using(**changes).predictor)
         recipe = ["score", weights_fingerprint(self.predictor), {**self.settings, **changes}]
-        return list(self._by_document(recipe, rows, lambda *texts: summary_scores(predictor(), *texts)))
+        return list(self.by_document(recipe, rows, lambda *texts: summary_scores(predictor(), *texts)))
 
     def _metric(self, name: str, rows: Sequence[Row], **settings: Any) -> list[float]:
         def measure(documents: list[str], summaries: list[str]) -> list[float]:
@@ -97,17 +95,15 @@ class Measures:
         def rewards(documents: list[str], summaries: list[str]) -> list[Any]:
             return list(map(self._reward.by_word, summaries, self._reward(documents, summaries)))
 
-        earned, supported = (
-            self._by_document(["reward", weights_fingerprint(self.predictor), self.settings], rows, rewards),
-            self._supported(rows),
-        )
+        earned = self.by_document(["reward", weights_fingerprint(self.predictor), self.settings], rows, rewards)
+        supported = self._supported(rows)
         present = [overlap(row["document"], row["summary"])[0] for row in rows]
         return {
             "reward": [value for words in earned for *_, value in words],
             "support": [value for _, words, *_ in supported for *_, value in words],
             "likelihood": [value for *_, log_probs, _ in supported for value in log_probs],
-            "overlap": [value for own in present for value in own],
-            "overlap, smoothed": [value for own in present for value in smoothed(own)],
+            "overlap": [value for words in present for value in words],
+            "overlap, smoothed": [value for words in present for value in smoothed(words)],
         }
 
 # %% ../../nbs/lib/experiments/reward_as_metric.ipynb #96f2bea6
@@ -120,10 +116,10 @@ def _totals(measures: Measures, rows: Sequence[Row], settings: dict[str, Any], i
         return [base.using(**variant) for variant in variants(settings["estimator"])]
 
     def measure(documents: list[str], summaries: list[str]) -> list[list[float]]:
-        return [list(map(sum, _token_rewards(rewards(), *pair))) for pair in zip(documents, summaries, strict=True)]
+        return [list(map(sum, token_rewards(rewards(), *pair))) for pair in zip(documents, summaries, strict=True)]
 
     recipe = ["totals", weights_fingerprint(measures.predictor), settings, digest(idf.table)]
-    return list(map(list, zip(*measures._by_document(recipe, rows, measure), strict=True)))
+    return list(map(list, zip(*measures.by_document(recipe, rows, measure), strict=True)))
 
 
 def against_distractors(

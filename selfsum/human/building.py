@@ -64,11 +64,12 @@ def _checked(study: Study, checker: str | None) -> Study:
 
     def verdicts() -> dict[str, dict[str, Any]]:
         return {
-            f"sentence {number}": {"text": own.text, "support": float(own.support), "passed": bool(own.supported)}
-            for number, own in enumerate(next(checks).sentences, 1)
+            f"sentence {number}": dict(text=said.text, support=float(said.support), passed=bool(said.supported))
+            for number, said in enumerate(next(checks).sentences, 1)
         }
 
-    return replace(study, sentences={own.doc_id: {name: verdicts() for name in own.summaries} for own in study.items})
+    sentences = {item.doc_id: {name: verdicts() for name in item.summaries} for item in study.items}
+    return replace(study, sentences=sentences)
 
 # %% ../../nbs/lib/human/building.ipynb #9375dd94
 def _build(settings: StudySettings) -> Study:
@@ -124,7 +125,6 @@ def open_study(path: str | Path, **settings: Any) -> Store:
             raise SelfsumError(f"{path} was built with {name}={old!r}, not {new!r}. A new study needs a new file.")
     for source, then in origin.get("files", {}).items():
         if digest(source) not in (then, None):
-            say(
-                f"{source} has changed since {path} was built. The study keeps the old texts; new ones need a new file."
-            )
+            kept = "The study keeps the old texts; new ones need a new file."
+            say(f"{source} has changed since {path} was built. {kept}")
     return store

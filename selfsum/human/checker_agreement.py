@@ -11,7 +11,7 @@ import math
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from .analysis import _estimate
+from .analysis import mean_columns
 
 # %% ../../nbs/lib/human/checker_agreement.ipynb #8506cd4d
 def _compared(sentences: pd.DataFrame) -> dict[str, float]:
@@ -21,7 +21,7 @@ def _compared(sentences: pd.DataFrame) -> dict[str, float]:
     return (
         {"sentences": len(decided), "tied": len(sentences) - len(decided), "unsupported": int((~true).sum())}
         | {"missed": int((passed & ~true).sum()), "false_alarms": int((true & ~passed).sum())}
-        | _estimate(agreed.groupby(decided.doc_id).mean(), "agreement")
+        | mean_columns(agreed.groupby(decided.doc_id).mean(), "agreement")
         | {
             "pass_all": true.groupby(decided.doc_id).mean().mean(),
             "balanced": agreed.groupby(true).mean().mean() if both_kinds else math.nan,

@@ -17,7 +17,7 @@ from ..data.output import read_json, replacing, write_rows
 from ..errors import SelfsumError
 from .analysis import agreement, mean_scores, paired_tests, preferences
 from .checker_agreement import checker_agreement
-from .plots import _plot_shares, plot_means, plot_preferences, plot_scatter
+from .plots import plot_means, plot_preferences, plot_scatter, plot_shares
 from ..settings import given
 
 # %% ../../nbs/lib/human/report.ipynb #17518135
@@ -32,7 +32,7 @@ def analyse(ratings: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str, F
         shares = ratings.groupby(["rater", "doc_id", "system", "axis"], sort=False, as_index=False).value.mean()
         tables = {"means": mean_scores(shares), "paired_tests": paired_tests(shares)}
         tables["checker"] = checker_agreement(ratings)
-        figures = {"means": _plot_shares(tables["means"])}
+        figures = {"means": plot_shares(tables["means"])}
         ratings = ratings.assign(doc_id=ratings.groupby(["doc_id", "sentence"]).ngroup())  # raters agree by sentence
     else:
         tables = {"means": mean_scores(ratings), "paired_tests": paired_tests(ratings)}

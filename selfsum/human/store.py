@@ -105,7 +105,7 @@ class Store:
         "Record an answer, in place of the rater's earlier one. It is on disk when this returns."
         study, (doc_id, system, opponent, axis) = self.study, question
         opponents = set(study.systems) - {system} if study.pairwise else {""}
-        known = doc_id in self._doc_ids and system in study.systems and axis in study._asked(doc_id, system)
+        known = doc_id in self._doc_ids and system in study.systems and axis in study.asked(doc_id, system)
         if not known or opponent not in opponents:
             raise SelfsumError(f"This study does not ask {question}.")
         if value not in study.choices:

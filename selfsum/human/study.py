@@ -112,7 +112,7 @@ class Study:
     def choices(self) -> dict[int, str]:
         return _SENTENCE_CHOICES if self.sentences else PAIRWISE_CHOICES if self.pairwise else SCALE_CHOICES
 
-    def _asked(self, doc_id: str, system: str) -> list[str]:
+    def asked(self, doc_id: str, system: str) -> list[str]:
         "The axes of the questions about one summary."
         return list(self.sentences[doc_id][system] if self.sentences else self.axes)
 
@@ -129,4 +129,4 @@ class Study:
         "What a page asks, from top to bottom."
         subjects = [page.systems] if self.pairwise else [[system, ""] for system in page.systems]
         doc_id = page.item.doc_id
-        return [Question(doc_id, one, other, axis) for one, other in subjects for axis in self._asked(doc_id, one)]
+        return [Question(doc_id, one, other, axis) for one, other in subjects for axis in self.asked(doc_id, one)]

@@ -16,19 +16,19 @@ import pandas as pd
 from ..data.files import Row
 from ..data.output import write_rows, write_text
 from .base import Scores
-from .bootstrap import Interval, mean_interval, paired_interval, resampled
+from .intervals import Interval, mean_interval, paired_interval, resampled
 
 # %% ../../nbs/lib/metrics/tables.ipynb #d63ccd5c
-def _intervals(key: str, own: Scores, baseline: Scores, fewest: int) -> tuple[Interval, Interval]:
+def _intervals(key: str, scores: Scores, baseline: Scores, fewest: int) -> tuple[Interval, Interval]:
     "The value of `key`, and its change from `baseline`."
-    if len(own.rows[key]) < fewest:
-        mean = own.corpus(key)
-        return Interval(mean, math.nan, math.nan), Interval(mean - baseline.corpus(key), math.nan, math.nan)
-    if not own.pooled:
-        return mean_interval(own.rows[key]), paired_interval(baseline.rows[key], own.rows[key])
-    size = len(own.rows[key])
-    value = resampled(lambda sample: own.corpus(key, sample), size)
-    return value, resampled(lambda sample: own.corpus(key, sample) - baseline.corpus(key, sample), size)
+    if (size := len(scores.rows[key])) < fewest:
+        return Interval(scores.corpus(key), documents=size), Interval(
+            scores.corpus(key) - baseline.corpus(key), documents=size
+        )
+    if not scores.pooled:
+        return mean_interval(scores.rows[key]), paired_interval(baseline.rows[key], scores.rows[key])
+    value = resampled(lambda sample: scores.corpus(key, sample), size)
+    return value, resampled(lambda sample: scores.corpus(key, sample) - baseline.corpus(key, sample), size)
 
 # %% ../../nbs/lib/metrics/tables.ipynb #bc49b4a2
 class Table:
@@ -44,13 +44,13 @@ class Table:
         self.records: list[Row] = []
         for metric, baseline in theirs.items():
             for key in baseline.rows:
-                for system, own in systems.items():
-                    value, change = _intervals(key, own[metric], baseline, fewest)
+                for system, scores in systems.items():
+                    value, change = _intervals(key, scores[metric], baseline, fewest)
                     numbers = ("value", "low", "high", "change", "change_low", "change_high")
                     self.records.append(
                         {"key": key, "system": system, "documents": len(baseline.rows[key])}
-                        | dict(zip(numbers, (*value, *change), strict=True))
-                        | {"variant": own[metric].description}
+                        | dict(zip(numbers, (*value[:3], *change[:3]), strict=True))
+                        | {"variant": scores[metric].description}
                     )
 
     def frame(self) -> pd.DataFrame:

@@ -32,7 +32,7 @@ def lead(document: str, words: int) -> str:
 
 def further_measures(rows: Sequence[Row], summaries: Sequence[str], reward: str) -> dict[str, list[float]]:
     "ROUGE for the rows that have references, and any measures that the reward brings."
-    measures = {name: list(map(own, summaries)) for kind in kinds_of(reward) for name, own in kind.measures.items()}
+    measures = {name: list(map(of, summaries)) for kind in kinds_of(reward) for name, of in kind.measures.items()}
     if known := [i for i, row in enumerate(rows) if row["references"]]:
         measures |= rouge([summaries[i] for i in known], [rows[i]["references"] for i in known])
     return measures
@@ -77,16 +77,14 @@ def compare(
         }
     if judge:
         reading = trainer.policy.summarizer.settings
-        model = Predictor(
-            judge,
-            judging or PredictorSettings(max_document_tokens=reading.max_document_tokens, precision=reading.precision),
-        )
+        usual = PredictorSettings(max_document_tokens=reading.max_document_tokens, precision=reading.precision)
+        model = Predictor(judge, judging or usual)
         scores = [
             summary_scores(model, [document] * len(systems), [system["summaries"][i] for system in systems.values()])
             for i, document in enumerate(progress(documents, "Judging"))
         ]
-        for system, own in zip(systems.values(), zip(*scores, strict=True), strict=True):
-            system["measures"]["judge"] = own
+        for system, saved in zip(systems.values(), zip(*scores, strict=True), strict=True):
+            system["measures"]["judge"] = saved
     if truth:
         entailer = Entailer(truth[0], precision=judging.precision if judging else "auto")
         for name in ("before", "after"):  # the lead is true by construction
@@ -101,8 +99,5 @@ def read_comparison(run: Run) -> dict[str, Any] | None:
     "What `compare` stored, unless the run has been set to go further since."
     path = run.folder / "comparison.json"
     stored = read_json(path, "Delete it, or run the training command again.") if path.exists() else None
-    return (
-        stored
-        if stored and stored["update"] == (run.done if run.closed and run.done else run.config["updates"])
-        else None
-    )
+    current = stored and stored["update"] == (run.done if run.closed and run.done else run.config["updates"])
+    return stored if current else None

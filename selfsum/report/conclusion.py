@@ -6,11 +6,12 @@
 __all__ = ['MEANINGS', 'FEWEST', 'FEW', 'Measure', 'Change', 'changes', 'collapse', 'conclusion']
 
 # %% ../../nbs/lib/report/conclusion.ipynb #592e5836
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from ..metrics.bootstrap import Interval, paired_interval
+from ..metrics.intervals import Interval, paired_interval
 
 # %% ../../nbs/lib/report/conclusion.ipynb #b4ba90bb
 class Measure(NamedTuple):
@@ -70,17 +71,13 @@ class Change(NamedTuple):
     measure: Measure
     before: float
     after: float
-    interval: Interval | None
+    interval: Interval
     lead: float | None
-
-    @property
-    def clear(self) -> bool:
-        return self.interval is not None and not self.interval.low <= 0 <= self.interval.high
 
     @property
     def verdict(self) -> str:
         "`better` or `worse`, if the change is clear and the measure has a good direction."
-        if not (self.clear and self.measure.better):
+        if not (self.interval.sign and self.measure.better):
             return ""
         return "better" if (self.after - self.before) * self.measure.better > 0 else "worse"
 
@@ -97,7 +94,7 @@ def changes(comparison: Mapping[str, Any]) -> dict[str, Change]:
             measure,
             fmean(before[key]),
             fmean(after[key]),
-            paired_interval(before[key], after[key]) if len(after[key]) >= FEWEST else None,
+            paired_interval(before[key], after[key]) if len(after[key]) >= FEWEST else Interval(math.nan),
             fmean(lead[key]) if key in lead else None,
         )
         for key, measure in MEANINGS.items()
@@ -114,7 +111,9 @@ def collapse(found: Mapping[str, Change], summaries: Sequence[str]) -> str | Non
         "its summaries have shrunk to almost nothing": words.after < 0.4 * words.before,
         "most of its summaries repeat themselves": found["repeats"].after > max(0.8, found["repeats"].before + 0.2),
         "most of its summaries never end": found["truncated"].after > max(0.8, found["truncated"].before + 0.2),
-        "its summaries no longer tell of their documents": judge and judge.clear and judge.after < 0.25 * judge.before,
+        "its summaries no longer tell of their documents": judge
+        and judge.interval.sign
+        and judge.after < 0.25 * judge.before,
     }
     return next((sign for sign, seen in signs.items() if seen), None)
 
@@ -127,12 +126,11 @@ def conclusion(comparison: Mapping[str, Any]) -> list[str]:
     "The verdict in one sentence, then any warning, then what it rests on."
     found, count = changes(comparison), len(comparison["documents"])
     if sign := collapse(found, comparison["systems"]["after"]["summaries"]):
-        verdict = [
-            f"Do not use this model. It has collapsed: {sign}. Train again with a lower learning_rate or a higher beta."
-        ]
+        remedy = "Train again with a lower learning_rate or a higher beta."
+        verdict = [f"Do not use this model. It has collapsed: {sign}. {remedy}"]
         return verdict + [f"It was tested on only {count} documents, which is too few to say more."] * (count < FEW)
-    rated = [own for own in found.values() if own.measure.better]
-    better, worse = ([own for own in rated if own.verdict == way] for way in ("better", "worse"))
+    rated = [change for change in found.values() if change.measure.better]
+    better, worse = ([change for change in rated if change.verdict == way] for way in ("better", "worse"))
     lines = [
         {
             (True, False): "Training improved the summaries, and made nothing clearly worse.",
@@ -145,7 +143,7 @@ def conclusion(comparison: Mapping[str, Any]) -> list[str]:
         tested = f"{count} test document{'s are' if count > 1 else ' is'} too few"
         lines.append(f"Warning: {tested} to be sure. {FEW} or more are needed, and 200 show small changes.")
     lines += _listed("Improved", better) + _listed("Got worse", worse)
-    lines += _listed("Within noise", [own for own in rated if not own.clear])
+    lines += _listed("Within noise", [change for change in rated if not change.interval.sign])
     if truth := found.get("true"):
         judged = len(comparison["systems"]["after"]["measures"]["true"])
         lines.append(

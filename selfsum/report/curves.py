@@ -7,11 +7,15 @@ __all__ = ['plot_curves']
 
 # %% ../../nbs/lib/report/curves.ipynb #6878a822
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..display import Picture, panels
 from ..runs.folder import Run
 
 # %% ../../nbs/lib/report/curves.ipynb #042a52fe
+_STYLES: dict[str, Any] = {"train": {"linewidth": 0.8, "alpha": 0.5}, "validation": {"marker": "o", "markersize": 4}}
+
+
 def plot_curves(
     runs: Run | Mapping[str, Run],  # one run, or several by name
     names: Sequence[str],  # the logged values to plot, a panel each
@@ -22,10 +26,7 @@ def plot_curves(
     for number, (label, run) in enumerate({"": runs}.items() if isinstance(runs, Run) else runs.items()):
         rows = run.lines("metrics")
         for panel, name in zip(axes, names, strict=True):
-            for split, style in (
-                ("train", {"linewidth": 0.8, "alpha": 0.5}),
-                ("validation", {"marker": "o", "markersize": 4}),
-            ):
+            for split, style in _STYLES.items():
                 if points := [(row["update"], row[name]) for row in rows if row["split"] == split and name in row]:
                     legend = split if not several else label if split == "validation" else None
                     colour = f"C{number if several else int(split == 'validation')}"
@@ -34,7 +35,5 @@ def plot_curves(
             panel.locator_params(axis="x", integer=True)
     entries = {label: line for panel in axes for line, label in zip(*panel.get_legend_handles_labels(), strict=True)}
     if entries:
-        figure.legend(
-            entries.values(), entries.keys(), loc="outside lower center", ncols=min(len(entries), 6), frameon=False
-        )
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=min(len(entries), 6), frameon=False)
     return Picture.of(figure)

@@ -45,21 +45,12 @@ class Report:
         "The header and each measure as cells of text."
         if not self.comparison:
             return []
-        header = [
-            f"{len(self.comparison['documents'])} test documents",
-            "Before",
-            "After",
-            "Change, 95% interval",
-            "Lead",
-        ]
-        rows = [header]
+        tested = f"{len(self.comparison['documents'])} test documents"
+        rows = [[tested, "Before", "After", "Change, 95% interval", "Lead"]]
         for change in self._changes.values():
-            digits, interval = change.measure.digits, "too few documents"
-            if change.interval:
-                interval = "{:+.{n}f} [{:+.{n}f}, {:+.{n}f}]".format(*change.interval, n=digits)
-            old, new, copied = (
-                "" if own is None else f"{own:.{digits}f}" for own in (change.before, change.after, change.lead)
-            )
+            form, means = f".{change.measure.digits}f", (change.before, change.after, change.lead)
+            interval = change.interval.text(f"+{form}") if change.interval.bounded else "too few documents"
+            old, new, copied = ("" if mean is None else format(mean, form) for mean in means)
             rows.append([change.measure.label, old, new, interval, copied])
         return rows
 
@@ -73,7 +64,7 @@ class Report:
             return _NO_COMPARISON
         header, *rows = self._rows()
         for row, change in zip(rows, self._changes.values(), strict=True):
-            row[3] = f"<b>{row[3]}</b> {change.verdict}" if change.clear else row[3]
+            row[3] = f"<b>{row[3]}</b> {change.verdict}" if change.interval.sign else row[3]
         return html_table(header, rows)
 
     def examples(self, count: int = 5) -> Html:
@@ -81,15 +72,11 @@ class Report:
         if not self.comparison:
             return _NO_COMPARISON
         shown = [self.comparison["systems"][name] for name in ("before", "after")]
-        scale = max(
-            (abs(span[2]) for system in shown for spans in system["spans"][:count] for span in spans), default=None
-        )
+        spans = [[[Span(*span) for span in summary] for summary in system["spans"][:count]] for system in shown]
+        scale = max((abs(span.value) for system in spans for summary in system for span in summary), default=None)
         rows = [
             [f"<details><summary>{as_html(document[:80])}…</summary>{as_html(document)}</details>"]
-            + [
-                coloured(system["summaries"][i], [Span(*span) for span in system["spans"][i]], scale)
-                for system in shown
-            ]
+            + [coloured(system["summaries"][i], paid[i], scale) for system, paid in zip(shown, spans, strict=True)]
             for i, document in enumerate(self.comparison["documents"][:count])
         ]
         return html_table(["Document", "Before", "After"], rows)
@@ -101,15 +88,9 @@ class Report:
         about = "{model} on {dataset}: preset {preset}, {done} updates, seed {seed}.".format(**config, done=done)
         if kept not in (None, done):
             about += f" The model holds the weights of update {kept}, which did best on validation."
-        curves = b64encode(self.curves().png).decode()
-        parts = {
-            "conclusion": self.conclusion(),
-            "about": as_html(about),
-            "curves": curves,
-            "last": _SUPPORTED if config["checker"] else _REPEATS,
-            "table": "",
-            "examples": "",
-        }
+        parts = {"conclusion": self.conclusion(), "about": as_html(about), "table": "", "examples": ""}
+        parts["curves"] = b64encode(self.curves().png).decode()
+        parts["last"] = _SUPPORTED if config["checker"] else _REPEATS
         if self.comparison:
             judges = {"judge": config["judge"], "truth judge": config["truth_judge"]}
             trained_with = [config[role] for role in ("model", "predictor", "teacher")]
@@ -118,10 +99,8 @@ class Report:
                 for job, name in judges.items()
                 if name
             )
-            meanings = "".join(
-                f"<dt>{own.label}</dt><dd>{own.meaning} {_BETTER[own.better]}</dd>"
-                for own in (change.measure for change in self._changes.values())
-            )
+            measures = [change.measure for change in self._changes.values()]
+            meanings = "".join(f"<dt>{m.label}</dt><dd>{m.meaning} {_BETTER[m.better]}</dd>" for m in measures)
             parts["table"] = _TABLE.format(table=self.table(), judges=as_html(named), meanings=meanings)
             parts["examples"] = _EXAMPLES.format(examples=self.examples(20))
         write_text(self.run.folder / "report.html", _PAGE.format(**parts))

@@ -18,7 +18,7 @@ def first_and_last(run: Run) -> list[tuple[Row, Row]]:
     by_document: dict[int, list[Row]] = {}
     for sample in run.lines("samples"):
         by_document.setdefault(sample["index"], []).append(sample)
-    return [(own[0], own[-1]) for own in by_document.values() if len(own) > 1]
+    return [(logged[0], logged[-1]) for logged in by_document.values() if len(logged) > 1]
 
 
 def validation_examples(run: Run, count: int = 5) -> Html:

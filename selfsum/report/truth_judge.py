@@ -17,5 +17,5 @@ TRUTH_JUDGE = "facebook/bart-large-mnli"
 
 def passed(judge: Callable[[Sequence[tuple[str, str]]], list[float]], document: str, summary: str) -> list[bool]:
     "For each sentence of `summary`, whether it passes. An empty summary counts as one sentence that does not."
-    claims = [own.text for own in sentences(summary)]
+    claims = [sentence.text for sentence in sentences(summary)]
     return [value > 0.5 for value in judge([(premise(document, claim, 120), claim) for claim in claims])] or [False]

@@ -21,6 +21,7 @@ from ..display import Picture
 from ..errors import SelfsumError, unknown
 from ..experiments.parameters import chapter_settings
 from ..models.loading import DEFAULT_MODEL
+from .published import SIZE_NAMES
 from .sizes import MEASURING, Sizes
 from ..reward.registry import python_terms
 from ..runs.folder import Run, default_folder, read_settings
@@ -73,15 +74,39 @@ class Home:
     def thesis(self) -> bool:
         return self.preset.startswith("thesis")
 
+    # Its names on the page
+
+    @property
+    def group(self) -> str:
+        return {"xsum": "XSum", "cnndm": "CNN/DailyMail"}.get(self.corpus, self.corpus)
+
+    @property
+    def size(self) -> str:
+        return SIZE_NAMES.get(self.preset, self.preset)
+
+    @property
+    def caption(self) -> str:
+        return f"{self.group}, {self.size}"
+
+    def missing(self, stage: str) -> str:
+        "Why there is no result of `stage`."
+        if self.skips(stage):
+            return f"The sizes of this run leave out the stage {stage}."
+        return f"It comes from: make reproduce DATASET={self.corpus} PRESET={self.preset}"
+
+    # Its runs
+
+    def finished(self, stage: str) -> bool:
+        return self.run(stage).started and self.run(stage).finished
+
     def run(self, stage: str) -> Run:
         return Run(self.folder / stage)
 
     def command(self, chapter: str, **parameters: str) -> str:
         "The command that runs `chapter` in this home."
         values = {"dataset": self.dataset, "preset": self.preset} | parameters
-        return shlex.join(
-            ["papermill", f"nbs/{chapter}.ipynb", "out.ipynb", *(x for p in values.items() for x in ("-p", *p))]
-        )
+        flags = (word for pair in values.items() for word in ("-p", *pair))
+        return shlex.join(["papermill", f"nbs/{chapter}.ipynb", "out.ipynb", *flags])
 
     # Sizes
 
@@ -95,7 +120,7 @@ class Home:
 
     def sized(self, kind: type[_S], overrides: Any = None, **parameters: Any) -> tuple[_S, dict[str, Any]]:
         "A chapter's sizes, and the settings that it passes on. Parameters win over the file, and that over the preset."
-        values = kind.of_preset(self.preset.replace("plain", "quick"), self.dataset) | self.sizes.get(kind.section, {})
+        values = kind.of_preset(self.preset, self.dataset) | self.sizes.get(kind.section, {})
         sizes, values = split(values | chapter_settings(overrides or {}, **parameters), kind)
         if kind.passed_on:
             if misspelt := values.keys() - kind.passed_on.names():
@@ -105,13 +130,13 @@ class Home:
 
     def scaled(self, section: str) -> dict[str, Any]:
         "The settings that scale a `summarizer`, a `predictor`, `letter-t` or `rl`."
-        supervised, own = self.sizes.get("supervised", {}), self.sizes.get(section, {})
+        supervised, special = self.sizes.get("supervised", {}), self.sizes.get(section, {})
         if section in ("summarizer", "predictor"):
-            return {**supervised, **own}
+            return {**supervised, **special}
         starts = {"finetune": supervised} if supervised else {}
         if self.thesis and "predictor" in self.sizes:  # `finetune` cannot describe a predictor with sizes of its own
             starts["predictor"] = str(self._of_predictor.run("predictor").folder)
-        return {**starts, **own}
+        return {**starts, **special}
 
     @property
     def _of_predictor(self) -> "Home":
@@ -145,7 +170,7 @@ class Home:
     def trained(self, corpus: Corpus, needed: bool = True) -> Run | None:
         "Chapter 6's run, likewise."
         run = self.run("rl")
-        if not (run.started and run.finished):
+        if not self.finished("rl"):
             if needed:
                 raise SelfsumError(f"There is no finished run in {run.folder}. Make it with: {self.command('06_rl')}")
             return None

@@ -39,13 +39,12 @@ _OPTIMIZER_BYTES = {"adam8bit": 2, "adamw": 8, "adafactor": 0, "adagrad": 4}
 def _parameters(config: dict[str, Any]) -> int:
     with torch.device("meta"):
         if from_scratch(config["model"]):
-            model = PointerGenerator(
-                PointerConfig(config["vocabulary_size"], config["embedding_size"], config["hidden_size"])
-            )
+            sizes = config["vocabulary_size"], config["embedding_size"], config["hidden_size"]
+            model = PointerGenerator(PointerConfig(*sizes))
         else:
-            own = load_config(config["model"])
-            kind = transformers.AutoModelForSeq2SeqLM if own.is_encoder_decoder else transformers.AutoModelForCausalLM
-            model = kind.from_config(own)
+            shape = load_config(config["model"])
+            auto = "AutoModelForSeq2SeqLM" if shape.is_encoder_decoder else "AutoModelForCausalLM"
+            model = getattr(transformers, auto).from_config(shape)
     return int(model.num_parameters())
 
 
@@ -98,7 +97,7 @@ class Cost:
         config, run = job.planned
         if not (left := config["updates"] - _done(job)):
             return 0
-        alike = (_pace(own.planned[1]) for own in self._makers.values() if self._kind(own) == self._kind(job))
+        alike = (_pace(other.planned[1]) for other in self._makers.values() if self._kind(other) == self._kind(job))
         pace = _pace(run) or next(filter(None, alike), None) or self._timings.get(self._kind(job))
         return pace and pace * left
 
@@ -118,9 +117,8 @@ class Cost:
                 settings[name] = str(self._trial(maker, folder).folder)
         if settings["model"] != config["model"]:
             words = fmean([len(text.split()) for row in read_rows(data / "train.jsonl") for text in row["references"]])
-            settings["max_new_tokens"] = min(
-                max(round(1.4 * words), config["eos_ban"] + 1, config["min_new_tokens"]), config["max_new_tokens"]
-            )
+            tokens = max(round(1.4 * words), config["eos_ban"] + 1, config["min_new_tokens"])
+            settings["max_new_tokens"] = min(tokens, config["max_new_tokens"])
         settings |= {"test_documents": 0, "validation_metrics": None}
         return train(**settings)
 
@@ -137,11 +135,8 @@ class Cost:
 
     def table(self, state: Callable[[Stage], str]) -> str:
         "A line for each stage. Only those whose `state` is `to do` count towards the total."
-        lines, disk_left, time_left = (
-            [f"{'stage':<16}{'state':<15}{'updates done':>20}{'disk':>10}{'time left':>12}"],
-            0.0,
-            0.0,
-        )
+        lines = [f"{'stage':<16}{'state':<15}{'updates done':>20}{'disk':>10}{'time left':>12}"]
+        disk_left = time_left = 0.0
         for stage in self.stages:
             line, to_do = f"{stage.name:<16}{state(stage):<15}", state(stage) == "to do"
             if stage.jobs and (to_do or state(stage) == "done"):
@@ -149,7 +144,7 @@ class Cost:
                 line += f"{updates:>20}{sum(map(self.disk, stage.jobs)) / 1e9:>7.1f} GB"
             if stage.jobs and to_do:
                 seconds = [self.seconds_left(job) for job in stage.jobs]
-                known = sum(own for own in seconds if own)
+                known = sum(filter(None, seconds))
                 line += f"{'not timed' if None in seconds else duration(known):>12}"
                 time_left += known
                 disk_left += sum(self.disk(job) for job in stage.jobs if not job.planned[1].started)
@@ -157,7 +152,6 @@ class Cost:
         free = shutil.disk_usage(self._path.parent).free
         lines.append(f"The rest needs {disk_left / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB are free.")
         if time_left:
-            lines.append(
-                f"Its timed training takes {duration(time_left)}. Validation, the grid and the metrics come on top."
-            )
+            rest = "Validation, the grid and the metrics come on top."
+            lines.append(f"Its timed training takes {duration(time_left)}. {rest}")
         return "\n".join(lines)

@@ -12,16 +12,16 @@ from typing import Any
 import scipy.stats
 
 from ..human.analysis import preferences
-from ..metrics.estimates import Estimate
+from ..metrics.intervals import Interval
 from ..models.pointer.network import POINTER
 from .chapter_folder import Home
-from .exhibits import Exhibit, Homes, Line, caption, group, missing, pictures
+from .exhibits import Exhibit, Homes, Line, pictures
 from .exhibits_evaluation import ratings_in, unrated, values_and_changes
 from .published import PAPER_1, PAPER_2, PAPER_3, PAPER_4
 
 # %% ../../nbs/lib/reproduction/exhibits_bertscore.ipynb #c73e8927
 def _label(home: Home) -> str:
-    return group(home) if home.preset == "paper" else caption(home)
+    return home.group if home.preset == "paper" else home.caption
 
 
 def _is_published(home: Home) -> bool:
@@ -30,9 +30,9 @@ def _is_published(home: Home) -> bool:
 
 def _correlations(listed: Sequence[Home]) -> Iterator[Line]:
     "These do not depend on a run, so they come from whichever home measured most documents."
-    measured = [own for home in listed if (own := home.result("paper").get("correlations"))]
-    found: dict[str, Any] = max(measured, key=lambda own: Estimate(*own["rouge"]["spearman"]).documents, default={})
-    why = "Chaganty et al.'s judgements could not be had." if listed[0].result("paper") else missing(listed[0], "paper")
+    measured = filter(None, (home.result("paper").get("correlations") for home in listed))
+    found: dict[str, Any] = max(measured, key=lambda at: Interval(*at["rouge"]["spearman"]).documents, default={})
+    why = "Chaganty et al.'s judgements could not be had." if listed[0].result("paper") else listed[0].missing("paper")
     for (metric,), published in PAPER_1.items():
         for kind, value in published.items():
             yield Line("Chaganty et al.", metric, kind, value, why=why).value_of(found.get(metric, {}).get(kind))
@@ -49,18 +49,17 @@ def _pairwise(home: Home) -> Iterator[Line]:
             if row:
                 share = getattr(row, outcome)
                 ends = scipy.stats.binomtest(round(share * row.documents), row.documents).proportion_ci()
-                line = line.value_of(Estimate.of([100 * own for own in (share, *ends)], row.documents))
+                line = line.value_of(Interval.of([100 * part for part in (share, *ends)], row.documents))
             yield line
-        margin = row and Estimate.of([100 * own for own in (row.margin, row.low, row.high)], row.documents)
+        margin = row and Interval.of([100 * part for part in (row.margin, row.low, row.high)], row.documents)
         gap = int(published["win"]) - int(published["loss"])
-        yield Line(_label(home), "win less loss", axis, f"{gap:+}" * _is_published(home), why=why).direction_of(
-            margin, gap
-        )
+        line = Line(_label(home), "win less loss", axis, f"{gap:+}" * _is_published(home), why=why)
+        yield line.direction_of(margin, gap)
 
 
 def _directions(listed: Sequence[Home], claims: Sequence[str]) -> list[Line]:
     return [
-        Line(_label(home), "ours", claim, "above 0", why=missing(home, "paper")).direction_of(
+        Line(_label(home), "ours", claim, "above 0", why=home.missing("paper")).direction_of(
             home.result("paper").get("claims", {}).get(claim), 1
         )
         for home in listed
@@ -76,46 +75,39 @@ def paper_exhibits(homes: Homes) -> Iterator[Exhibit]:
     listed = homes.having("paper", ["cnndm"], ["paper"])
     about = "Correlations in percent with people's overall ratings. ROUGE-L counts words shared with a reference, and"
     about += " BERTScore also gives credit for other words of similar meaning."
-    yield Exhibit("paper", "Table 1", "Agreement with people", about, [*_correlations(listed)])
+    yield Exhibit("Table 1", "Agreement with people", about, [*_correlations(listed)])
     lines = [
-        Line(_label(home), "ours", name, value * _is_published(home), why=missing(home, "paper")).value_of(
+        Line(_label(home), "ours", name, value * _is_published(home), why=home.missing("paper")).value_of(
             home.result("paper").get("corpus", {}).get(name)
         )
         for home in listed
         for name, value in PAPER_2.items()
     ]
-    yield Exhibit(
-        "paper", "Table 2", "The corpus", "The sizes of the splits, and mean lengths in the model's words.", lines
-    )
+    yield Exhibit("Table 2", "The corpus", "The sizes of the splits, and mean lengths in the model's words.", lines)
     lines = []
     for home in listed:
-        published = {system: own for (system,), own in PAPER_3.items() if _is_published(home)}
-        why = dict.fromkeys(published, missing(home, "paper"))
+        published = {system: row for (system,), row in PAPER_3.items() if _is_published(home)}
+        why = dict.fromkeys(published, home.missing("paper"))
         lines += values_and_changes(_label(home), published, home.result("paper"), why)
     about = (
         "Metrics in percent on the test split, for a pointer-generator that is trained by likelihood (the baseline) "
         "and then with each metric as its reward. RL-mix uses a mix of metrics fitted to human ratings, which the "
         "paper proposes."
     )
-    yield Exhibit("paper", "Table 3", "Training on ROUGE-L or BERTScore", about, lines)
+    yield Exhibit("Table 3", "Training on ROUGE-L or BERTScore", about, lines)
     about = "The percentage of documents on which raters preferred RL-BERTScore (win), neither, or RL-ROUGE (loss)."
-    yield Exhibit("paper", "Table 4", "Human preferences", about, [line for home in listed for line in _pairwise(home)])
-    about = (
-        "Each point is a summary by the baseline. Red points are those whose ranks under the two metrics differ most."
-    )
+    yield Exhibit("Table 4", "Human preferences", about, [line for home in listed for line in _pairwise(home)])
+    about = "Each point is a summary by the baseline."
+    about += " Red points are those whose ranks under the two metrics differ most."
     lines = _directions(listed, ["Spearman's correlation of the two metrics"])
-    yield Exhibit("paper", "Figure 3", "BERTScore against ROUGE-L", about, lines, pictures(listed, "paper", "scatter"))
-    lines = [Line(_label(h), "ours", "summaries", why=missing(h, "paper")).shown(h.result("paper")) for h in listed]
-    about = (
-        "The red points of Figure 3. A positive rank gap means that BERTScore ranks the summary higher than"
-        " ROUGE-L does."
-    )
-    yield Exhibit("paper", "Table 5", "Where the metrics disagree", about, lines, texts=_texts(listed, "disagreements"))
+    yield Exhibit("Figure 3", "BERTScore against ROUGE-L", about, lines, pictures(listed, "paper", "scatter"))
+    lines = [Line(_label(h), "ours", "summaries", why=h.missing("paper")).shown(h.result("paper")) for h in listed]
+    about = "The red points of Figure 3. A positive rank gap means that BERTScore ranks the summary higher than"
+    about += " ROUGE-L does."
+    yield Exhibit("Table 5", "Where the metrics disagree", about, lines, texts=_texts(listed, "disagreements"))
     about = (
         "The paper reads two examples as showing that RL-ROUGE repeats itself and leaves sentences unfinished. We "
         "count both over the test documents, as RL-ROUGE's share of summaries less RL-BERTScore's."
     )
     lines = _directions(listed, ["RL-ROUGE repeats itself more often", "RL-ROUGE stops in mid-sentence more often"])
-    yield Exhibit(
-        "paper", "Table 6", "Summaries of the two trained models", about, lines, texts=_texts(listed, "examples")
-    )
+    yield Exhibit("Table 6", "Summaries of the two trained models", about, lines, texts=_texts(listed, "examples"))

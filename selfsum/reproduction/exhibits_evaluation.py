@@ -15,10 +15,10 @@ from ..display import Picture, as_html
 from ..human.analysis import mean_scores, paired_tests
 from ..human.plots import plot_means, plot_scatter
 from ..human.store import Store
-from ..metrics.estimates import Estimate
+from ..metrics.intervals import Interval
 from ..report.samples import first_and_last
 from .chapter_folder import Home
-from .exhibits import Exhibit, Homes, Line, caption, finished, group, missing, size
+from .exhibits import Exhibit, Homes, Line
 from .exhibits_training import BOTH
 from .published import TABLE_6_2, TABLE_6_4
 
@@ -48,7 +48,7 @@ def recorded(records: Sequence[Mapping[str, Any]], scale: float = 1) -> dict[str
     systems: dict[str, dict[str, Any]] = {}
     for record in records:
         systems.setdefault(record["system"], {})[record["key"]] = {
-            name: Estimate.of([scale * record[key] for key in keys], record["documents"])
+            name: Interval.of([scale * record[key] for key in keys], record["documents"])
             for name, keys in [("value", ("value", "low", "high")), ("change", ("change", "change_low", "change_high"))]
         }
     return {"systems": systems}
@@ -56,9 +56,9 @@ def recorded(records: Sequence[Mapping[str, Any]], scale: float = 1) -> dict[str
 
 def _scores(homes: Homes) -> Iterator[Line]:
     for home in homes.having("summeval", BOTH):
-        published = {row[2]: own for row, own in TABLE_6_2.items() if row[:2] == (home.corpus, size(home))}
-        why = {name: missing(home, "summarizer-all" if name == "full-SFT" else "summeval") for name in published}
-        yield from values_and_changes(group(home), published, home.result("summeval"), why, f"{size(home)} ")
+        published = {row[2]: values for row, values in TABLE_6_2.items() if row[:2] == (home.corpus, home.size)}
+        why = {name: home.missing("summarizer-all" if name == "full-SFT" else "summeval") for name in published}
+        yield from values_and_changes(home.group, published, home.result("summeval"), why, f"{home.size} ")
 
 # %% ../../nbs/lib/reproduction/exhibits_evaluation.ipynb #428d5f4f
 def ratings_in(study: Path) -> Any:
@@ -69,7 +69,7 @@ def ratings_in(study: Path) -> Any:
 
 def unrated(home: Home, study: Path, stage: str) -> str:
     if not study.exists():
-        return missing(home, stage)
+        return home.missing(stage)
     return f"It needs raters. The study is ready for `selfsum app rate` in {study.relative_to(home.folder.parent)}."
 
 
@@ -78,49 +78,38 @@ def _rated(home: Home, ratings: Any, published: Mapping[str, Mapping[str, str]],
     if ratings is not None:
         why = "The study does not have this system."
         for row in mean_scores(ratings).itertuples():
-            means[row.system, row.axis] = Estimate.of((row.mean, row.low, row.high), row.documents)
+            means[row.system, row.axis] = Interval.of((row.mean, row.low, row.high), row.documents)
         for row in paired_tests(ratings).itertuples():
-            gains[row.system, row.opponent, row.axis] = Estimate.of((row.difference, row.low, row.high), row.documents)
-    for system, axis in dict.fromkeys([*((name, axis) for name, own in published.items() for axis in own), *means]):
+            gains[row.system, row.opponent, row.axis] = Interval.of((row.difference, row.low, row.high), row.documents)
+    for system, axis in dict.fromkeys([*((name, axis) for name, axes in published.items() for axis in axes), *means]):
         value = published.get(system, {}).get(axis, "")
-        yield Line(group(home), system, axis, value, why=why).value_of(means.get((system, axis)))
+        yield Line(home.group, system, axis, value, why=why).value_of(means.get((system, axis)))
         if value and system.endswith(" RL"):
             gap = Decimal(value) - Decimal(published[start := system.replace("RL", "SFT")][axis])
-            line = Line(f"{group(home)}: change from the baseline", system, axis, f"{gap:+}", why=why)
+            line = Line(f"{home.group}: change from the baseline", system, axis, f"{gap:+}", why=why)
             yield line.direction_of(gains.get((system, start, axis)), float(gap))
 
 
 def _human(homes: Homes) -> Iterator[Exhibit]:
     lines, rated = list[Line](), dict[str, Any]()
-    studies = {
-        home: home.folder / "human" / "study.db" for home in homes.of(["xsum"], ["thesis-large", "thesis"], bool)
-    }
-    found = {home: own for home, study in studies.items() if (own := ratings_in(study)) is not None}
+    listed = homes.of(["xsum"], ["thesis-large", "thesis"], bool)
+    studies = {home: home.folder / "human" / "study.db" for home in listed}
+    found = {home: rated for home, study in studies.items() if (rated := ratings_in(study)) is not None}
     of_thesis = [home for home in studies if home.corpus == "xsum" and home.thesis]
     # Both presets build a study. The one to compare is the one that is rated, and of those the one with more systems.
-    main = max(
-        of_thesis, key=lambda home: (found[home].system.nunique() if home in found else 0, studies[home].exists())
-    )
+    main = max(of_thesis, key=lambda at: (found[at].system.nunique() if at in found else 0, studies[at].exists()))
     for home in [main, *(home for home in found if home not in of_thesis)]:
         lines += _rated(home, found.get(home), TABLE_6_4 if home == main else {}, unrated(home, studies[home], "human"))
-        rated |= {caption(home): found[home]} if home in found else {}
+        rated |= {home.caption: found[home]} if home in found else {}
     about = "Mean scores from 1 to 5, given blind. The thesis's are its author's own, for 50 test documents."
-    yield Exhibit("thesis", "Table 6.4", "Human ratings", about, lines)
+    yield Exhibit("Table 6.4", "Human ratings", about, lines)
     changes = [line for line in lines if line.group.endswith("baseline")]
-    bars = {name: Picture.of(plot_means(mean_scores(own))) for name, own in rated.items()}
-    yield Exhibit(
-        "thesis", "Figure 6.2", "Mean ratings", "The means of Table 6.4 as bars, with their intervals.", changes, bars
-    )
-    dots = {name: Picture.of(plot_scatter(own)) for name, own in rated.items()}
+    bars = {name: Picture.of(plot_means(mean_scores(table))) for name, table in rated.items()}
+    yield Exhibit("Figure 6.2", "Mean ratings", "The means of Table 6.4 as bars, with their intervals.", changes, bars)
+    dots = {name: Picture.of(plot_scatter(table)) for name, table in rated.items()}
     line = Line("XSum", "all", "ratings", why=unrated(main, studies[main], "human")).shown(dots)
-    yield Exhibit(
-        "thesis",
-        "Figure 6.3",
-        "Single ratings",
-        "Each dot is one rating, moved a little so that all show.",
-        [line],
-        dots,
-    )
+    about = "Each dot is one rating, moved a little so that all show."
+    yield Exhibit("Figure 6.3", "Single ratings", about, [line], dots)
 
 # %% ../../nbs/lib/reproduction/exhibits_evaluation.ipynb #998706a2
 def evaluation_exhibits(homes: Homes) -> Iterator[Exhibit]:
@@ -132,18 +121,18 @@ def evaluation_exhibits(homes: Homes) -> Iterator[Exhibit]:
         "length on describe a summary: how long it is, how much it copies, and how much it repeats itself."
     )
     notes = {
-        f"How the metrics were computed for {caption(home)}": "<br>".join(map(as_html, own))
+        f"How the metrics were computed for {home.caption}": "<br>".join(map(as_html, said))
         for home in homes.all
-        if (own := home.result("summeval").get("notes"))
+        if (said := home.result("summeval").get("notes"))
     }
-    yield Exhibit("thesis", "Table 6.2", "Automatic metrics", about, [*_scores(homes)], markup=notes)
-    listed = homes.of(["xsum"], ["thesis"], lambda home: finished(home, "rl"))
+    yield Exhibit("Table 6.2", "Automatic metrics", about, [*_scores(homes)], markup=notes)
+    listed = homes.of(["xsum"], ["thesis"], lambda home: home.finished("rl"))
     texts = [
-        {"run": caption(home), "before": before["summary"], "after": after["summary"]}
+        {"run": home.caption, "before": before["summary"], "after": after["summary"]}
         for home in listed
-        for before, after in (first_and_last(home.run("rl"))[:5] if finished(home, "rl") else [])
+        for before, after in (first_and_last(home.run("rl"))[:5] if home.finished("rl") else [])
     ]
-    lines = [Line(group(h), size(h), "summaries", why=missing(h, "rl")).shown(finished(h, "rl")) for h in listed]
+    lines = [Line.of(h, "rl", "summaries").shown(h.finished("rl")) for h in listed]
     about = "Summaries of the first five validation documents, before and after self-supervised training."
-    yield Exhibit("thesis", "Table 6.3", "Summaries before and after", about, lines, texts=texts)
+    yield Exhibit("Table 6.3", "Summaries before and after", about, lines, texts=texts)
     yield from _human(homes)

@@ -9,35 +9,28 @@ __all__ = ['reward_exhibits', 'appendix_exhibit']
 from collections.abc import Iterator, Sequence
 
 from .chapter_folder import Home
-from selfsum.reproduction.exhibits import (
-    AGREES,
-    UNDECIDED,
-    Exhibit,
-    Homes,
-    Line,
-    caption,
-    group,
-    missing,
-    pictures,
-    size,
-)
+from .exhibits import AGREES, UNDECIDED, Exhibit, Homes, Line, pictures
 from .exhibits_training import predictor_exhibit
 
 # %% ../../nbs/lib/reproduction/exhibits_reward.ipynb #eeedd72a
 def _illustration(homes: Homes, name: str, title: str, about: str, key: str) -> Exhibit:
     listed = homes.having("reward", ["xsum"], ["thesis"])
-    lines = [Line(group(h), size(h), "example", why=missing(h, "reward")).shown(h.result("reward")) for h in listed]
-    markup = {caption(home): own for home in listed if (own := home.result("reward").get(key))}
-    return Exhibit("thesis", name, title, about, lines, pictures(listed, "reward", key), markup)
+    lines = [Line.of(h, "reward", "example").shown(h.result("reward")) for h in listed]
+    markup = {home.caption: html for home in listed if (html := home.result("reward").get(key))}
+    return Exhibit(name, title, about, lines, pictures(listed, "reward", key), markup)
 
 
-def _claims(listed: Sequence[Home], claims: Sequence[str], needs: str = "") -> Iterator[Line]:
-    "Each claim's lead in AUC. `needs` says what a grid must have in order to test them."
+def _searched(
+    listed: Sequence[Home], name: str, title: str, about: str, picture: str, claims: Sequence[str], needs: str = ""
+) -> Exhibit:
+    "A picture of the grid, and each claim's lead in AUC. `needs` says what a grid must have in order to test them."
+    lines = []
     for home in listed:
         found = home.result("grid").get("claims", {})
+        why = f"This grid lacks the rewards. {needs}".strip() if found else home.missing("grid")
         for claim in claims:
-            why = f"This grid lacks the rewards. {needs}".strip() if found else missing(home, "grid")
-            yield Line(group(home), size(home), claim, "above 0", why=why).direction_of(found.get(claim), 1)
+            lines.append(Line(home.group, home.size, claim, "above 0", why=why).direction_of(found.get(claim), 1))
+    return Exhibit(name, title, about, lines, pictures(listed, "grid", picture))
 
 
 def _best(listed: Sequence[Home]) -> Iterator[Line]:
@@ -45,24 +38,24 @@ def _best(listed: Sequence[Home]) -> Iterator[Line]:
     published |= {"samples_reducer": "min", "strategy": "words 2", "idf_power": "0 or 1"}
     for home in listed:
         grid = home.result("grid")
-        line = Line(group(home), size(home), "lead over the best other reward", "above 0", why=missing(home, "grid"))
+        line = Line.of(home, "grid", "lead over the best other reward", "above 0")
         line = line.direction_of(grid.get("lead"), 1)
-        rank = Line(group(home), size(home), "rank of the thesis's reward", "1", why=missing(home, "grid"))
+        rank = Line.of(home, "grid", "rank of the thesis's reward", "1")
         if grid.get("rank"):
             rank = rank.setting_of(grid["rank"], 1)._replace(why=f"The grid has {grid['rewards']} rewards.")
             if line.low is None or (line.verdict == UNDECIDED and rank.verdict != AGREES):
                 rank = rank._replace(verdict=UNDECIDED)
         yield from (rank, line)
         for name, value in published.items():
-            own = Line(group(home), size(home), name, value, why=missing(home, "grid"))
+            row = Line.of(home, "grid", name, value)
             if grid:
-                own = own.setting_of(grid["best"][name], value)
-                own = own._replace(verdict=AGREES) if name == "idf_power" and grid["best"][name] < 2 else own
-                if line.verdict == UNDECIDED and (own.verdict != AGREES or line.low is None):
-                    own = own._replace(verdict=UNDECIDED, why="The grid cannot tell its best reward from the thesis's.")
+                row = row.setting_of(grid["best"][name], value)
+                row = row._replace(verdict=AGREES) if name == "idf_power" and grid["best"][name] < 2 else row
+                if line.verdict == UNDECIDED and (row.verdict != AGREES or line.low is None):
+                    row = row._replace(verdict=UNDECIDED, why="The grid cannot tell its best reward from the thesis's.")
                 if name in grid["fixed"]:
-                    own = own._replace(verdict=UNDECIDED, why="The grid tried no other.")
-            yield own
+                    row = row._replace(verdict=UNDECIDED, why="The grid tried no other.")
+            yield row
 
 # %% ../../nbs/lib/reproduction/exhibits_reward.ipynb #04c1d4cc
 _POINTS = (
@@ -82,43 +75,26 @@ def reward_exhibits(homes: Homes) -> Iterator[Exhibit]:
         "The settings of the reward that did best in the grid search, by Mann-Whitney's U over all tokens. The lead is "
         "a difference in AUC within each document, and says whether the thesis's reward is clearly ahead of the next."
     )
-    yield Exhibit("thesis", "Table 5.1", "The best reward", about, [*_best(listed)])
+    yield Exhibit("Table 5.1", "The best reward", about, [*_best(listed)])
     trends = ["the loss reducer average beats max", "bursts of 2 beat bursts of 3", "bursts of 3 beat bursts of 4"]
-    yield Exhibit(
-        "thesis",
-        "Figure 5.4",
-        "The grid search",
-        _POINTS,
-        [*_claims(listed, trends)],
-        pictures(listed, "grid", "usual"),
-    )
+    yield _searched(listed, "Figure 5.4", "The grid search", _POINTS, "usual", trends)
+    about = "Each arrow leads from a reward with the usual predictor to the same with a larger one."
+    about += " The thesis's all point to lower values."
     needs = "They need the large predictor, which comes from: make reproduce DATASET=xsum PRESET=thesis-large"
-    yield Exhibit(
-        "thesis",
-        "Figure 5.5",
-        "A larger predictor",
-        "Each arrow leads from a reward with the usual predictor to the same with a larger one. The thesis's"
-        " all point to lower values.",
-        [*_claims(listed, ["a larger predictor is worse"], needs)],
-        pictures(listed, "grid", "larger"),
-    )
+    yield _searched(listed, "Figure 5.5", "A larger predictor", about, "larger", ["a larger predictor is worse"], needs)
     about = "Red words earn and blue ones lose. In the thesis a false word that is put in usually loses."
     yield _illustration(homes, "Figure 5.7", "Rewards of tampered summaries", about, "tampered")
     about = "A name in the summary is hidden. The red tokens of the document become harder to predict."
     yield _illustration(homes, "Figure 5.8", "What a mask does to the prediction", about, "changes")
-    yield Exhibit(
-        "thesis",
-        "Figure 5.9",
-        "Rewards of true and false words",
-        "What tokens earn under the best reward: against their own or another document, and as true or mixed-in words.",
-        [*_claims(listed, ["true words earn more than false ones"])],
-        pictures(listed, "grid", "histograms"),
-    )
+    about = "What tokens earn under the best reward: against their own or another document,"
+    about += " and as true or mixed-in words."
+    claims = ["true words earn more than false ones"]
+    yield _searched(listed, "Figure 5.9", "Rewards of true and false words", about, "histograms", claims)
 
 
 def appendix_exhibit(homes: Homes) -> Exhibit:
     listed = homes.having("grid", ["xsum"], ["thesis"])
     claims = ["the usual predictor with random tokens is the best pairing"]
     claims += ["the predictor trained with <mask> is poor with random tokens"]
-    lines = [*_claims(listed, claims, "They need both mask tokens and the stage predictor-mask.")]
-    return Exhibit("thesis", "Figure A.1", "The rest of the grid", _POINTS, lines, pictures(listed, "grid", "others"))
+    needs = "They need both mask tokens and the stage predictor-mask."
+    return _searched(listed, "Figure A.1", "The rest of the grid", _POINTS, "others", claims, needs)

@@ -12,23 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ..display import Picture
-from ..metrics.estimates import FEWEST, estimate
+from ..metrics.intervals import FEWEST, estimate
 from ..report.curves import plot_curves
 from ..report.samples import first_and_last
 from .chapter_folder import Home
-from selfsum.reproduction.exhibits import (
-    AGREES,
-    DIFFERS,
-    Exhibit,
-    Homes,
-    Line,
-    caption,
-    finished,
-    group,
-    missing,
-    pictures,
-    size,
-)
+from .exhibits import AGREES, DIFFERS, Exhibit, Homes, Line, pictures
 from .published import LENGTHS, SIZE_NAMES, TABLE_3_1, TABLE_3_2, TABLE_4_1, TABLE_6_1
 
 # %% ../../nbs/lib/reproduction/exhibits_training.ipynb #bf792451
@@ -37,79 +25,70 @@ BOTH = ("xsum", "cnndm")
 
 def _lengths(homes: Homes, name: str, corpus: str) -> Exhibit:
     measured = [home for home in homes.all if home.result("data") and (home.corpus == "cnndm") == (corpus == "cnndm")]
-    own = [home for home in measured if home.corpus == corpus and home.thesis][:1] or homes.of(
-        [corpus], ["thesis"], lambda _: False
-    )
-    chosen, lines = own + [home for home in measured if home.corpus != corpus or not home.thesis], []
+    of_thesis = [home for home in measured if home.corpus == corpus and home.thesis]
+    main, lines = (of_thesis or homes.of([corpus], ["thesis"], lambda _: False))[0], []
+    chosen = [main, *(home for home in measured if home not in of_thesis)]
     for home in chosen:
         for kind, published in LENGTHS[corpus].items():
             found = home.result("data").get("lengths", {}).get(kind, [None, None])
             for measure, value, ours in zip(("mean tokens", "percent cut"), published, found, strict=True):
-                label = (group(home), value) if home in own else (caption(home), "")
-                lines.append(Line(label[0], kind, measure, label[1], why=missing(home, "data")).value_of(ours))
-    about = (
-        "The lengths of training documents and of their summaries, in tokens. The dashed line is where a text is cut."
-    )
-    return Exhibit("thesis", name, f"Lengths in {group(own[0])}", about, lines, pictures(chosen, "data", "lengths"))
+                label, value = (home.group, value) if home == main else (home.caption, "")
+                lines.append(Line(label, kind, measure, value, why=home.missing("data")).value_of(ours))
+    about = "The lengths of training documents and of their summaries, in tokens."
+    about += " The dashed line is where a text is cut."
+    return Exhibit(name, f"Lengths in {main.group}", about, lines, pictures(chosen, "data", "lengths"))
 
 
 def _settings(homes: Homes, stage: str, table: Mapping[tuple[str, str], Mapping[str, Any]]) -> Iterator[Line]:
     for home in homes.of(list(dict.fromkeys(corpus for corpus, _ in table)), tuple(SIZE_NAMES), lambda _: False):
-        stored = home.run(stage).config if finished(home, stage) else None
+        stored = home.run(stage).config if home.finished(stage) else None
         if stored and stored.get("predictor"):  # it is known by the home that it lies in
             preset = Path(stored["predictor"]).parent.name.removeprefix(f"{home.corpus}-")
             stored["predictor"] = SIZE_NAMES.get(preset, stored["predictor"])
-        for name, published in table[home.corpus, size(home)].items():
-            line = Line(group(home), size(home), name, str(published), why=missing(home, stage))
+        for name, published in table[home.corpus, home.size].items():
+            line = Line.of(home, stage, name, str(published))
             yield line.setting_of(stored.get(name), published) if stored else line
 
 
 def _trend(home: Home, stage: str, key: str, sign: int) -> Line:
     "Whether the logged value `key` of a supervised run went the published way on validation."
-    label = size(home) + stage.removeprefix("summarizer").removeprefix("predictor")
-    line = Line(
-        group(home), label, f"change in validation {key}", "rises" if sign > 0 else "falls", why=missing(home, stage)
-    )
+    line = Line.of(home, stage, f"change in validation {key}", "rises" if sign > 0 else "falls")
+    line = line._replace(system=home.size + stage.removeprefix("summarizer").removeprefix("predictor"))
     logged = [row for row in home.run(stage).lines("metrics") if row["split"] == "validation" and key in row]
-    if not finished(home, stage) or len(logged) < 2:
+    if not home.finished(stage) or len(logged) < 2:
         return line
     value, documents = logged[-1][key] - logged[0][key], int(logged[0]["documents"])
     line = line.direction_of((value, None, None, documents), sign)
-    if documents < FEWEST:
-        return line
-    return line._replace(
-        verdict=AGREES if value * sign > 0 else DIFFERS, why="The log holds only means, so there is no interval."
-    )
+    verdict, why = AGREES if value * sign > 0 else DIFFERS, "The log holds only means, so there is no interval."
+    return line if documents < FEWEST else line._replace(verdict=verdict, why=why)
 
 
 def _reward_rises(home: Home, stage: str) -> Line:
-    line = Line(group(home), size(home), "change in validation reward", "rises", why=missing(home, stage))
-    pairs = first_and_last(home.run(stage)) if finished(home, stage) else []
-    return (
-        line.direction_of(estimate([last["reward"] - first["reward"] for first, last in pairs]), 1) if pairs else line
-    )
+    line = Line.of(home, stage, "change in validation reward", "rises")
+    pairs = first_and_last(home.run(stage)) if home.finished(stage) else []
+    gains = [last["reward"] - first["reward"] for first, last in pairs]
+    return line.direction_of(estimate(gains), 1) if gains else line
 
 
 def _curves(stages: Sequence[tuple[Home, str]], names: Sequence[str]) -> dict[str, Picture]:
     "For each corpus, the curves of all its finished runs."
     families: dict[str, dict[str, Any]] = {}
     for home, stage in stages:
-        if finished(home, stage):
-            families.setdefault(group(home), {})[f"{size(home)} {stage}"] = home.run(stage)
+        if home.finished(stage):
+            families.setdefault(home.group, {})[f"{home.size} {stage}"] = home.run(stage)
     return {corpus: plot_curves(runs, names) for corpus, runs in families.items()}
 
 
 def _validation(homes: Homes) -> Iterator[Line]:
     for home in homes.having("validation", BOTH):
         found = home.result("validation").get("systems", {})
-        published = {row[2]: own for row, own in TABLE_3_2.items() if row[:2] == (home.corpus, size(home))}
+        published = {row[2]: values for row, values in TABLE_3_2.items() if row[:2] == (home.corpus, home.size)}
         for system in published | found:
+            label = f"{home.size} SFT" if system == "SFT" else system
             for key in ("rouge1", "rouge2", "rougeL"):
-                label, value = (
-                    f"{size(home)} SFT" if system == "SFT" else system,
-                    published.get(system, {}).get(key, ""),
+                line = Line(
+                    home.group, label, key, published.get(system, {}).get(key, ""), why=home.missing("summarizer")
                 )
-                line = Line(group(home), label, key, value, why=missing(home, "summarizer"))
                 yield line.value_of(found.get(system, {}).get(key))
 
 # %% ../../nbs/lib/reproduction/exhibits_training.ipynb #ee022ded
@@ -120,77 +99,51 @@ def supervised_exhibits(homes: Homes) -> Iterator[Exhibit]:
     yield _lengths(homes, "Figure 2.1", "cnndm")
     yield _lengths(homes, "Figure 2.2", "xsum")
     about = "The settings that the summarizer's run stored. The thesis gives the lengths and counts in its text."
-    yield Exhibit(
-        "thesis", "Table 3.1", "Settings of supervised training", about, [*_settings(homes, "summarizer", TABLE_3_1)]
-    )
+    yield Exhibit("Table 3.1", "Settings of supervised training", about, [*_settings(homes, "summarizer", TABLE_3_1)])
     trained = homes.trained("summarizer", BOTH)
-    yield Exhibit(
-        "thesis",
-        "Figure 3.1",
-        "Supervised training of the summarizer",
-        f"The loss and ROUGE-1, which is the overlap in words with a reference summary, against updates. {_CURVES}",
-        [_trend(home, "summarizer", "rouge1", 1) for home in trained],
-        _curves([(home, "summarizer") for home in trained], ["loss", "rouge1"]),
-    )
-    about = (
-        "ROUGE in percent on validation. SFT is our supervised model, trained on half of train; the others"
-        " are ready-made."
-    )
-    yield Exhibit("thesis", "Table 3.2", "The supervised models", about, [*_validation(homes)])
+    about = f"The loss and ROUGE-1, which is the overlap in words with a reference summary, against updates. {_CURVES}"
+    lines = [_trend(home, "summarizer", "rouge1", 1) for home in trained]
+    curves = _curves([(home, "summarizer") for home in trained], ["loss", "rouge1"])
+    yield Exhibit("Figure 3.1", "Supervised training of the summarizer", about, lines, curves)
+    about = "ROUGE in percent on validation. SFT is our supervised model, trained on half of train;"
+    about += " the others are ready-made."
+    yield Exhibit("Table 3.2", "The supervised models", about, [*_validation(homes)])
+
+
+def _reinforced(trained: Sequence[Home], stage: str) -> tuple[list[Line], dict[str, Picture]]:
+    "Whether the reward rose in each of these runs, and their curves."
+    curves = _curves([(home, stage) for home in trained], ["reward", "kl"])
+    return [_reward_rises(home, stage) for home in trained], curves
 
 
 def letter_exhibits(homes: Homes) -> Iterator[Exhibit]:
-    about = (
-        "This test of the trainer pays for each word that starts with T. These are the settings that its run stored."
-    )
-    yield Exhibit(
-        "thesis", "Table 4.1", "Settings of the letter-T task", about, [*_settings(homes, "letter-t", TABLE_4_1)]
-    )
+    about = "This test of the trainer pays for each word that starts with T."
+    about += " These are the settings that its run stored."
+    yield Exhibit("Table 4.1", "Settings of the letter-T task", about, [*_settings(homes, "letter-t", TABLE_4_1)])
+    about = f"The reward, and the KL divergence, which is the distance from the starting model. {_CURVES}"
     trained = homes.trained("letter-t", ["xsum"])
-    yield Exhibit(
-        "thesis",
-        "Figure 4.2",
-        "Training on the letter T",
-        f"The reward, and the KL divergence, which is the distance from the starting model. {_CURVES}",
-        [_reward_rises(home, "letter-t") for home in trained],
-        _curves([(home, "letter-t") for home in trained], ["reward", "kl"]),
-    )
+    yield Exhibit("Figure 4.2", "Training on the letter T", about, *_reinforced(trained, "letter-t"))
     found = {home: home.result("letter-t").get("texts", []) for home in homes.having("letter-t", ["xsum"], ["thesis"])}
-    lines = [Line(group(h), size(h), "summaries", why=missing(h, "letter-t")).shown(own) for h, own in found.items()]
-    lines += [
-        Line("XSum", "Llama 2 70B", "summaries", why="The chain runs no such model; it is too large for one GPU.")
-    ]
-    texts = [{"run": caption(home)} | row for home, own in found.items() for row in own]
+    lines = [Line.of(h, "letter-t", "summaries").shown(rows) for h, rows in found.items()]
+    why = "The chain runs no such model; it is too large for one GPU."
+    lines.append(Line("XSum", "Llama 2 70B", "summaries", why=why))
+    texts = [{"run": home.caption} | row for home, rows in found.items() for row in rows]
     about = "Summaries of the first three validation documents, before and after the letter-T task."
-    yield Exhibit("thesis", "Table 4.2", "Letter-T summaries", about, lines, texts=texts)
+    yield Exhibit("Table 4.2", "Letter-T summaries", about, lines, texts=texts)
 
 
 def predictor_exhibit(homes: Homes) -> Exhibit:
     variants = [(home, "predictor") for home in homes.trained("predictor", ["xsum"])]
-    variants += [
-        (home, stage)
-        for stage in ("predictor-mask", "predictor-unk")
-        for home in homes.of(["xsum"], ["thesis"], partial(finished, stage=stage))
-    ]
+    for stage in ("predictor-mask", "predictor-unk"):
+        variants += [(home, stage) for home in homes.of(["xsum"], ["thesis"], partial(Home.finished, stage=stage))]
     about = "A predictor learns to write the document from its summary. In training a few summary tokens are hidden, by"
     about += f" random tokens unless the name says mask or unk. {_CURVES}"
     lines = [_trend(home, stage, "loss", -1) for home, stage in variants]
-    return Exhibit(
-        "thesis", "Figure 5.3", "Supervised training of the predictors", about, lines, _curves(variants, ["loss"])
-    )
+    return Exhibit("Figure 5.3", "Supervised training of the predictors", about, lines, _curves(variants, ["loss"]))
 
 
 def reinforcement_exhibits(homes: Homes) -> Iterator[Exhibit]:
-    trained = homes.trained("rl", BOTH)
-    yield Exhibit(
-        "thesis",
-        "Figure 6.1",
-        "Self-supervised training",
-        f"The predictor's reward, and the distance from the starting model, against updates. {_CURVES}",
-        [_reward_rises(home, "rl") for home in trained],
-        _curves([(home, "rl") for home in trained], ["reward", "kl"]),
-    )
+    about = f"The predictor's reward, and the distance from the starting model, against updates. {_CURVES}"
+    yield Exhibit("Figure 6.1", "Self-supervised training", about, *_reinforced(homes.trained("rl", BOTH), "rl"))
     about = "The settings that the main run stored."
-    yield Exhibit(
-        "thesis", "Table 6.1", "Settings of self-supervised training", about, [*_settings(homes, "rl", TABLE_6_1)]
-    )
+    yield Exhibit("Table 6.1", "Settings of self-supervised training", about, [*_settings(homes, "rl", TABLE_6_1)])

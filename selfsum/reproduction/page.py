@@ -16,9 +16,9 @@ from pathlib import Path
 
 from ..data.output import write_rows, write_text
 from ..display import as_html, html_table
-from ..metrics.estimates import FEWEST
+from ..metrics.intervals import FEWEST
 from .chapter_folder import Home
-from .exhibits import NOT_RUN, Exhibit, Homes, Line, caption
+from .exhibits import NOT_RUN, Exhibit, Homes, Line
 from .exhibits_bertscore import paper_exhibits
 from .exhibits_evaluation import evaluation_exhibits
 from .exhibits_reward import appendix_exhibit, reward_exhibits
@@ -37,12 +37,8 @@ def is_rehearsal(homes: Homes) -> bool:
 def exhibits(homes: Homes) -> list[Exhibit]:
     "All of them, in the order of the papers."
     found = [*supervised_exhibits(homes), *letter_exhibits(homes), *reward_exhibits(homes)]
-    found += [
-        *reinforcement_exhibits(homes),
-        *evaluation_exhibits(homes),
-        appendix_exhibit(homes),
-        *paper_exhibits(homes),
-    ]
+    found += [*reinforcement_exhibits(homes), *evaluation_exhibits(homes), appendix_exhibit(homes)]
+    found += [replace(exhibit, paper="paper") for exhibit in paper_exhibits(homes)]
     if not is_rehearsal(homes):
         return found
 
@@ -76,19 +72,18 @@ def _cell(line: Line, reasons: Sequence[str]) -> str:
 
 def _tables(lines: Sequence[Line]) -> Iterator[str]:
     for name in dict.fromkeys(line.group for line in lines):
-        own = [line for line in lines if line.group == name]
-        reasons = list(dict.fromkeys(line.why for line in own if line.why))
-        cells = {(line.measure, line.system): _cell(line, reasons) for line in own}
-        systems, rows = list(dict.fromkeys(line.system for line in own)), []
-        for measure in dict.fromkeys(line.measure for line in own):
-            counts = sorted({line.documents for line in own if line.measure == measure and line.documents})
+        group = [line for line in lines if line.group == name]
+        reasons = list(dict.fromkeys(line.why for line in group if line.why))
+        cells = {(line.measure, line.system): _cell(line, reasons) for line in group}
+        systems, rows = list(dict.fromkeys(line.system for line in group)), []
+        for measure in dict.fromkeys(line.measure for line in group):
+            counts = sorted({line.documents for line in group if line.measure == measure and line.documents})
             counted = f"<br><small>{' or '.join(map('{:,}'.format, counts))} documents</small>" * bool(counts)
             rows.append([as_html(measure) + counted, *(cells.get((measure, system), "") for system in systems)])
         table = f'<div class="wide">{html_table([as_html(name), *map(as_html, systems)], rows)}</div>'
-        if len(rows) > 4 and all(line.verdict == NOT_RUN for line in own):
-            table = (
-                f"<details><summary>{as_html(name)}: not run. Open for the published values.</summary>{table}</details>"
-            )
+        if len(rows) > 4 and all(line.verdict == NOT_RUN for line in group):
+            summary = f"{as_html(name)}: not run. Open for the published values."
+            table = f"<details><summary>{summary}</summary>{table}</details>"
         notes = "".join(f"<li>{as_html(why)}</li>" for why in reasons)
         yield table + f'<ol class="why">{notes}</ol>' * bool(notes)
 
@@ -98,18 +93,15 @@ def _anchor(exhibit: Exhibit) -> str:
 
 
 def _section(exhibit: Exhibit, with_text: bool) -> str:
-    parts = [
-        f'<h3 id="{_anchor(exhibit)}">{exhibit.name}. {as_html(exhibit.title)}</h3><p>{as_html(exhibit.about)}</p>'
-    ]
+    heading = f'<h3 id="{_anchor(exhibit)}">{exhibit.name}. {as_html(exhibit.title)}</h3>'
+    parts = [f"{heading}<p>{as_html(exhibit.about)}</p>"]
     for name, picture in exhibit.pictures.items():
         described, png = escape(f"{exhibit.title}: {name}"), b64encode(picture.png).decode()
         image = f'<img alt="{described}" src="data:image/png;base64,{png}">'
         parts.append(f"<figure><figcaption>{as_html(name)}</figcaption>{image}</figure>")
     parts += _tables(exhibit.lines)
-    parts += [
-        f'<figure class="wide"><figcaption>{as_html(name)}</figcaption>{own}</figure>'
-        for name, own in exhibit.markup.items()
-    ]
+    for name, markup in exhibit.markup.items():
+        parts.append(f'<figure class="wide"><figcaption>{as_html(name)}</figcaption>{markup}</figure>')
     if exhibit.texts and with_text:
         columns = list(dict.fromkeys(name for row in exhibit.texts for name in row))
         rows = [[as_html(str(row.get(name, ""))) for name in columns] for row in exhibit.texts]
@@ -120,17 +112,11 @@ def _section(exhibit: Exhibit, with_text: bool) -> str:
 
 
 def _index(found: Sequence[Exhibit]) -> str:
-    rows = [
-        [
-            f'<a href="#{_anchor(exhibit)}">{exhibit.paper.capitalize()}, {exhibit.name}</a>',
-            as_html(exhibit.title),
-            " ".join(
-                f"{_badge(verdict)}&nbsp;{count}"
-                for verdict, count in sorted(Counter(line.verdict for line in exhibit.lines).items())
-            ),
-        ]
-        for exhibit in found
-    ]
+    rows = []
+    for exhibit in found:
+        link = f'<a href="#{_anchor(exhibit)}">{exhibit.paper.capitalize()}, {exhibit.name}</a>'
+        counts = sorted(Counter(line.verdict for line in exhibit.lines).items())
+        rows.append([link, as_html(exhibit.title), " ".join(f"{_badge(verdict)}&nbsp;{n}" for verdict, n in counts)])
     return html_table(["Exhibit", "Shows", "Lines"], rows)
 
 # %% ../../nbs/lib/reproduction/page.ipynb #dee6c2e4
@@ -144,16 +130,14 @@ def _sizes(home: Home) -> Iterator[list[str]]:
         yield [path.parent.relative_to(home.folder).as_posix(), used]
     for kind in MEASURING:
         if sizes := home.result(kind.section).get("sizes"):
-            yield [
-                kind.section,
-                ", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in sizes.items()),
-            ]
+            named = (f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in sizes.items())
+            yield [kind.section, ", ".join(named)]
 
 
 def _all_sizes(homes: Homes) -> str:
     notes = dict.fromkeys(f"<p>{as_html(note)}</p>" for home in homes.all if (note := home.sizes.get("note")))
     tables = [
-        f"<details><summary>{as_html(caption(home))}</summary>{html_table(['Stage', 'Size'], rows)}</details>"
+        f"<details><summary>{as_html(home.caption)}</summary>{html_table(['Stage', 'Size'], rows)}</details>"
         for home in homes.all
         if (rows := [list(map(as_html, row)) for row in _sizes(home)])
     ]
@@ -168,9 +152,8 @@ def write_page(root: Path, with_text: bool = True) -> Path:
         kind, number = exhibit.name.split()
         if kind == "Table":
             rows = exhibit.texts if exhibit.texts and with_text else [line._asdict() for line in exhibit.lines]
-            write_rows(
-                [row | {REHEARSAL: rehearsal} for row in rows], root / "tables" / f"{exhibit.paper}-{number}.csv"
-            )
+            marked = [row | {REHEARSAL: rehearsal} for row in rows]
+            write_rows(marked, root / "tables" / f"{exhibit.paper}-{number}.csv")
     sections = {
         paper: "\n".join(_section(exhibit, with_text) for exhibit in found if exhibit.paper == paper)
         for paper in ("thesis", "paper")

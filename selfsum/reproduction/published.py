@@ -57,10 +57,10 @@ TABLE_4_1: dict[tuple[str, str], dict[str, Any]] = {
 _REWARD: dict[str, Any] = {"estimator": "exact", "idf_power": 1.0, "loss_reducer": "average", "samples_reducer": "min"}
 _REWARD |= {"mask_strategy": "words", "word_burst_length": 2, "mask_token": "random"}
 TABLE_6_1: dict[tuple[str, str], dict[str, Any]] = {
-    column: dict(zip(("batch_size", "learning_rate", "updates", "beta", "gamma", "predictor"), own, strict=True))
+    column: dict(zip(("batch_size", "learning_rate", "updates", "beta", "gamma", "predictor"), values, strict=True))
     | _ANCHORED
     | _REWARD
-    for column, own in {
+    for column, values in {
         ("xsum", "base"): (16, 1e-5, 800, 0.014, 0.9, "base"),
         ("xsum", "large"): (12, 5e-6, 800, 0.015, 0.95, "large"),
         ("cnndm", "base"): (12, 1e-5, 1100, 0.03, 0.9, "base"),
@@ -99,7 +99,7 @@ cnndm large SFT      15.753 40.231 0.647 0.194 59.516 0.966 14.206 18.316 0.170 
 cnndm large RL*      14.595 41.483 0.482 0.201 68.693 0.977 12.917 26.105 0.172 0.016 0.000 0.020 0.051 0.088
 cnndm large RL†      14.916 40.226 0.605 0.190 62.086 0.976 12.928 25.873 0.165 0.015 0.000 0.022 0.051 0.087
 """
-TABLE_6_2 = {row: own | _table(_TABLE_6_2_B, 3)[row] for row, own in _table(_TABLE_6_2_A, 3).items()}
+TABLE_6_2 = {row: a | _table(_TABLE_6_2_B, 3)[row] for row, a in _table(_TABLE_6_2_A, 3).items()}
 
 TABLE_6_4 = {
     system: dict(zip(("relevance", "consistency", "readability"), scores.split(), strict=True))
@@ -123,7 +123,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 def decodings(corpus: str, preset: str) -> dict[str, dict[str, Any]]:
     "The settings of each row of Table 6.2 for a trained model, by its mark. Another corpus is treated as XSum."
     column = ("cnndm" if corpus == "cnndm" else "xsum", SIZE_NAMES[preset])
-    return {mark: dict(own) for mark, own in _MARKS.items() if (*column, f"RL{mark}") in TABLE_6_2}
+    return {mark: dict(decoding) for mark, decoding in _MARKS.items() if (*column, f"RL{mark}") in TABLE_6_2}
 
 # %% ../../nbs/lib/reproduction/published.ipynb #f6e040ac
 PAPER_1 = _table("spearman pearson \n rouge 14.54 14.51 \n bertscore 21.26 22.75", 1)

@@ -7,6 +7,7 @@ __all__ = ['LARGER_PREDICTOR', 'MEASURING', 'Sizes', 'DataSizes', 'ValidationSiz
            'SummevalSizes', 'PaperSizes', 'AlgorithmSizes', 'MetricSizes']
 
 # %% ../../nbs/lib/reproduction/sizes.ipynb #d089e0f6
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any, ClassVar
@@ -21,7 +22,7 @@ from ..models.loading import DEFAULT_MODEL
 from ..models.summarizer import SummarizerSettings
 from ..reward.predictor import RewardSettings
 from ..reward.support import SupportSettings
-from ..settings import Settings, bounded
+from ..settings import Settings, bounded, given
 from ..training.planning import supervised_values
 
 # %% ../../nbs/lib/reproduction/sizes.ipynb #01da768c
@@ -29,26 +30,22 @@ from ..training.planning import supervised_values
 class Sizes(Settings):
     section: ClassVar[str]  # its name in a file of sizes
     passed_on: ClassVar[type[Settings] | None] = Settings  # None leaves the checking to training
+    published: ClassVar[Mapping[str, Any]] = {}  # what the published presets change
+    document_tokens: ClassVar[int | None] = None  # that the chapter's predictor reads, unless it is the thesis's
 
     @classmethod
     def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
-        return {}
-
-
-def _reading(preset: str, dataset: str, quick: int) -> dict[str, Any]:
-    "How much of a document the predictor reads."
-    published = preset.startswith("thesis")
-    return {"max_document_tokens": supervised_values(preset, dataset)["max_document_tokens"] if published else quick}
+        tokens = cls.document_tokens
+        if tokens and preset.startswith("thesis"):
+            tokens = supervised_values(preset, dataset)["max_document_tokens"]
+        return given(max_document_tokens=tokens) | ({} if preset in ("quick", "plain") else dict(cls.published))
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSizes(Sizes):
     section = "data"
     documents: int | None = bounded(5000, 1)  # training documents to measure
-
-    @classmethod
-    def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
-        return {} if preset == "quick" else {"documents": None}
+    published: ClassVar = {"documents": None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +62,9 @@ class ValidationSizes(Sizes):
 
 @dataclass(frozen=True, kw_only=True)
 class RewardSizes(Sizes):
-    section, passed_on = "reward", RewardSettings
+    section, passed_on, document_tokens = "reward", RewardSettings, 128
     documents: int = bounded(8, 1)  # on which the two estimators are compared
-
-    @classmethod
-    def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
-        return _reading(preset, dataset, 128) | ({} if preset == "quick" else {"documents": 100})
+    published: ClassVar = {"documents": 100}
 
 
 LARGER_PREDICTOR = "google/flan-t5-base"  # of the small grid
@@ -78,21 +72,14 @@ LARGER_PREDICTOR = "google/flan-t5-base"  # of the small grid
 
 @dataclass(frozen=True, kw_only=True)
 class GridSizes(Sizes):
-    section, passed_on = "grid", RewardSettings
+    section, passed_on, document_tokens = "grid", RewardSettings, 128
     documents: int = bounded(20, 2)
     mixed_words: int | None = bounded(22, 2)  # the mixture of two summaries is cut to this many words
     strategies: list[str] = field(default_factory=lambda: ["words 2", "bursts 3"])
     mask_tokens: list[str] = field(default_factory=lambda: ["random"])
-
-    @classmethod
-    def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
-        whole = {
-            "documents": 500,
-            "mixed_words": None,
-            "strategies": list(STRATEGIES),
-            "mask_tokens": ["random", "mask"],
-        }
-        return _reading(preset, dataset, 128) | ({} if preset == "quick" else whole)
+    published: ClassVar = dict(
+        documents=500, mixed_words=None, strategies=[*STRATEGIES], mask_tokens=["random", "mask"]
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -117,10 +104,7 @@ class SummevalSizes(Sizes):
     metrics: str = "all"
     light_models: bool = True
     length_controls: bool = True
-
-    @classmethod
-    def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
-        return {} if preset == "quick" else {"documents": None, "slow_documents": None, "light_models": False}
+    published: ClassVar = {"documents": None, "slow_documents": None, "light_models": False}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -141,10 +125,7 @@ class PaperSizes(Sizes):
     pretrain_updates: int | None = bounded(None, 1)  # None takes the preset's, here and below
     updates: int | None = bounded(None, 1)
     judged_documents: dict[str, int] = field(default_factory=lambda: {"chaganty": 100, "summeval": 30})
-
-    @classmethod
-    def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
-        return {} if preset == "quick" else {"documents": None, "judged_documents": {}}
+    published: ClassVar = {"documents": None, "judged_documents": {}}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,15 +136,12 @@ class AlgorithmSizes(Sizes):
     reward_updates: int | None = bounded(24, 1)  # of each of those runs; None takes the preset's, here and below
     domain_updates: int | None = bounded(16, 1)
     domain_documents: int = bounded(30, 1)  # from its test split
-
-    @classmethod
-    def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
-        return {} if preset == "quick" else {"reward_updates": None, "domain_updates": None, "domain_documents": 600}
+    published: ClassVar = {"reward_updates": None, "domain_updates": None, "domain_documents": 600}
 
 
 @dataclass(frozen=True, kw_only=True)
 class MetricSizes(Sizes):
-    section, passed_on = "metric", RewardSettings
+    section, passed_on, document_tokens = "metric", RewardSettings, 192
     documents: int | None = bounded(8, 1)  # of each judged set
     more_documents: dict[str, int] = field(default_factory=lambda: {"summeval": 70, "cliff_xsum": 105})  # exceptions
     blanc_documents: int | None = bounded(2, 1)
@@ -173,12 +151,10 @@ class MetricSizes(Sizes):
     support_model: str = DEFAULT_MODEL
     entailment_model: str | None = SupportSettings.entailment_model
     blanc_model: str = "distilbert/distilbert-base-uncased"
-
-    @classmethod
-    def of_preset(cls, preset: str, dataset: str) -> dict[str, Any]:
-        counts = ("documents", "blanc_documents", "exact_documents", "exact_summaries", "exact_document_tokens")
-        whole: dict[str, Any] = dict.fromkeys(counts) | {"more_documents": {}}
-        return _reading(preset, dataset, 192) | ({} if preset == "quick" else whole)
+    published: ClassVar = {
+        "more_documents": {},
+        **dict.fromkeys("documents blanc_documents exact_documents exact_summaries exact_document_tokens".split()),
+    }
 
 
 MEASURING = (DataSizes, ValidationSizes, RewardSizes, GridSizes, SummevalSizes, PaperSizes, AlgorithmSizes, MetricSizes)

@@ -28,8 +28,8 @@ def python_name(reward: Any) -> str:
 
 
 def declared(reward: Any) -> About | None:
-    own = getattr(reward, "about", None)
-    return own if isinstance(own, About) else None
+    told = getattr(reward, "about", None)
+    return told if isinstance(told, About) else None
 
 # %% ../../nbs/lib/reward/about.ipynb #7d5a7284
 def about(reward: Callable[..., Any]) -> About:

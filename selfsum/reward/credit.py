@@ -46,7 +46,7 @@ class Credit(Wrapper):
         if predictor:
             predictor.model.set_attn_implementation("eager")  # the fused kinds keep no weights
 
-    def _own(self) -> dict[str, Any]:
+    def _depends_on(self) -> dict[str, Any]:
         return {"predictor": self.predictor and weights_fingerprint(self.predictor.name)}
 
     @property
@@ -63,7 +63,7 @@ class Credit(Wrapper):
 
     def score(self, batch: Batch) -> list[Rewards]:
         moved = []
-        for i, own in enumerate(super().score(batch)):
-            total = paid(own, batch.tokens[i] if batch.tokens else ())
-            moved.append(replace(self._moved(total, batch.documents[i], batch.summaries[i]), notes=own.notes))
+        for i, earned in enumerate(super().score(batch)):
+            total = paid(earned, batch.tokens[i] if batch.tokens else ())
+            moved.append(replace(self._moved(total, batch.documents[i], batch.summaries[i]), notes=earned.notes))
         return moved

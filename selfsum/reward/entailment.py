@@ -20,17 +20,17 @@ class Entailment:
         limits = {} if name == DEFAULT_CHECKER else {"premise_words": 70, "context_words": 0}
         self._checker = name if isinstance(name, Checker) else Checker(name, **limits)
 
-    def _by_word(self, document: str, summaries: Sequence[str]) -> list[tuple[list[float], list[float]]]:
+    def by_word(self, document: str, summaries: Sequence[str]) -> list[tuple[list[float], list[float]]]:
         "For each word of each summary: its sentence's support, and 0 if the word is doubted or else 1."
         found = []
         for check in self._checker.check_all([document] * len(summaries), summaries):
             spans, verdicts = [word[1:] for word in split_words(check.summary)], check.sentences
             doubted = [word for verdict in verdicts for word in verdict.doubted]
-            owners = piece_indices([Word(own.text, own.start, own.end) for own in verdicts], spans)
+            owners = piece_indices([Word(said.text, said.start, said.end) for said in verdicts], spans)
             supports = [verdicts[i].support if verdicts else 0.0 for i in owners]
             found.append((supports, [float(not any(w.start < b and a < w.end for w in doubted)) for a, b in spans]))
         return found
 
     def __call__(self, document: str, summaries: Sequence[str]) -> list[list[float]]:
         "For each word of each summary, the probability that `document` implies its sentence."
-        return [supports for supports, _ in self._by_word(document, summaries)]
+        return [supports for supports, _ in self.by_word(document, summaries)]

@@ -27,28 +27,28 @@ from ..runs.cache import digest
 
 # %% ../../nbs/lib/reward/fingerprint.ipynb #90eae521
 def _code(code: CodeType) -> list[Any]:
-    constants = [_code(own) if isinstance(own, CodeType) else _plain(own, "", 2) for own in code.co_consts]
+    constants = [_code(value) if isinstance(value, CodeType) else _plain(value, "", 2) for value in code.co_consts]
     return [code.co_code.hex(), code.co_names, constants]
 
 
 def _names(code: CodeType) -> set[str]:
     "The global names that `code` may use, in its comprehensions too."
-    return set(code.co_names).union(*(_names(own) for own in code.co_consts if isinstance(own, CodeType)))
+    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 def _source(definition: Any) -> Any:
     with suppress(OSError, TypeError):
         return inspect.getsource(definition)
     members = vars(definition).values() if inspect.isclass(definition) else [definition]  # typed at a prompt
-    return [_code(own.__code__) for own in members if inspect.isfunction(own)]
+    return [_code(member.__code__) for member in members if inspect.isfunction(member)]
 
 
 def _parts(value: Any) -> dict[str, Any]:
     "What a callable or an object is made of."
-    if (own := declared(value)) and own.fingerprint:
-        return dict(own.fingerprint())
+    if (told := declared(value)) and told.fingerprint:
+        return dict(told.fingerprint())
     if isinstance(value, partial):
-        return _parts(value.func) | {f"argument {i}": own for i, own in enumerate(value.args, 1)} | value.keywords
+        return _parts(value.func) | {f"argument {i}": given for i, given in enumerate(value.args, 1)} | value.keywords
     if inspect.ismethod(value):
         return _parts(value.__self__) | _parts(value.__func__)
     if not inspect.isfunction(value) and hasattr(value, "__wrapped__"):  # behind a cache
@@ -56,11 +56,11 @@ def _parts(value: Any) -> dict[str, Any]:
     if not inspect.isfunction(value):
         slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
         attributes = value.state_dict() if isinstance(value, torch.nn.Module) else {}
-        public = {name: own for name, own in getattr(value, "__dict__", {}).items() if not name.startswith("__")}
+        public = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("__")}
         return {"class": _source(type(value))} | slots | public | attributes
     used = {name: value.__globals__[name] for name in _names(value.__code__) & value.__globals__.keys()}
     defaults = {
-        name: own.default for name, own in inspect.signature(value).parameters.items() if own.default is not own.empty
+        name: one.default for name, one in inspect.signature(value).parameters.items() if one.default is not one.empty
     }
     return {"code": _source(value)} | used | defaults | dict(inspect.getclosurevars(value).nonlocals)
 
@@ -82,7 +82,7 @@ def _plain(value: Any, home: str, depth: int) -> Any:
         if isinstance(value, torch.nn.Module):
             return inner(value.state_dict())
         if isinstance(value, Mapping):
-            return sorted(digest([inner(name), inner(own)]) for name, own in value.items())
+            return sorted(digest([inner(name), inner(item)]) for name, item in value.items())
         if isinstance(value, list | tuple):
             return list(map(inner, value))
         if isinstance(value, set | frozenset):
@@ -100,8 +100,8 @@ def _plain(value: Any, home: str, depth: int) -> Any:
 def _inspected(reward: Callable[..., Any]) -> dict[str, Any]:
     home = getattr(reward.func if isinstance(reward, partial) else reward, "__module__", "")
     plain = {name: _plain(value, home, depth=6) for name, value in _parts(reward).items()}
-    shown = {name: own for name, own in plain.items() if isinstance(own, int | float) and own == own}
-    return {name: shown.get(name, digest(own)[:8]) for name, own in sorted(plain.items())}
+    shown = {name: part for name, part in plain.items() if isinstance(part, int | float) and part == part}
+    return {name: shown.get(name, digest(part)[:8]) for name, part in sorted(plain.items())}
 
 # %% ../../nbs/lib/reward/fingerprint.ipynb #a9c86d0f
 _began_as: dict[tuple[int, str], dict[str, Any]] = {}

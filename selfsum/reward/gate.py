@@ -34,7 +34,7 @@ def _gate(rewards: Rewards, said: list[Word], supports: list[float], fine: float
         return min(value, value * support) - fine * (1 - support)
 
     weakest, checked = min(supports, default=0.0), zip(said, supports, strict=True)
-    doubts = [(own.start, own.end, f"checker's support {support:.2f}") for own, support in checked if support < 0.95]
+    doubts = [(said.start, said.end, f"checker's support {support:.2f}") for said, support in checked if support < 0.95]
     rewards = replace(rewards, fines=[*rewards.fines, *doubts])  # for the monitor, which marks all but the slightest
     if not (said and rewards.spans):  # a reward for the whole summary, which holds as far as its weakest sentence does
         spans = [Span(a, b, gated(value, weakest)) for a, b, value in rewards.spans]
@@ -52,16 +52,16 @@ class Gated(Wrapper):
         self.settings = settings
         self._entailer = Entailer(str(settings.checker), **settings.part(EntailerSettings, "checker"))
 
-    def _own(self) -> dict[str, Any]:
+    def _depends_on(self) -> dict[str, Any]:
         return self.settings.part(GateSettings) | {"checker": weights_fingerprint(self._entailer.name)}
 
     def score(self, batch: Batch) -> list[Rewards]:
         said, words = list(map(sentences, batch.summaries)), self.settings.gate_premise_words
-        claims = [(document, own.text) for document, some in zip(batch.documents, said, strict=True) for own in some]
+        claims = [(source, claim.text) for source, some in zip(batch.documents, said, strict=True) for claim in some]
         supports = iter(self._entailer([(premise(document, claim, words), claim) for document, claim in claims]))
         results = []
         for i, raw in enumerate(self._raw(batch)):
-            own = [next(supports) for _ in said[i]]
-            notes = {"supported": sum(support > 0.5 for support in own) / max(len(own), 1)}
-            results.append(_gate(replace(raw, notes={**notes, **raw.notes}), said[i], own, self.settings.gate_fine))
+            found = [next(supports) for _ in said[i]]
+            notes = {"supported": sum(support > 0.5 for support in found) / max(len(found), 1)}
+            results.append(_gate(replace(raw, notes={**notes, **raw.notes}), said[i], found, self.settings.gate_fine))
         return results

@@ -80,7 +80,7 @@ class Guarded(Wrapper):
         super().__init__(reward)
         self.settings, self.target_words = settings, float(settings.target_words or 0)
 
-    def _own(self) -> dict[str, Any]:
+    def _depends_on(self) -> dict[str, Any]:
         return self.settings.part(GuardSettings)
 
     def score(self, batch: Batch) -> list[Rewards]:

@@ -43,14 +43,14 @@ class Mix(Wrapper):
         super().__init__(*rewards)
         self.rewards, self.weights = rewards, weights
 
-    def _own(self) -> dict[str, Any]:
+    def _depends_on(self) -> dict[str, Any]:
         return {"weights": list(self.weights)}
 
     def _sum(self, parts: Sequence[Rewards], tokens: Sequence[tuple[int, int]]) -> Rewards:
         dense = [part for part in parts if part.spans]
         places = [(a, b) for a, b in tokens if a < b] if tokens and dense else _finest(dense)
         values = np.array(self.weights) @ np.array(
-            [align(Rewards(own.spans, shared=own.shared), places) for own in parts]
+            [align(Rewards(part.spans, shared=part.shared), places) for part in parts]
         )
         return Rewards(
             [Span(*place, value) for place, value in zip(places, values.tolist(), strict=True)],

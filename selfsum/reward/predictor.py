@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['summary_scores', 'RewardSettings', 'loss_changes', 'confusions', 'reduce_changes', 'gradient_rewards',
-           'PredictorReward']
+           'PredictorReward', 'PredictorChoice']
 
 # %% ../../nbs/04_reward.ipynb #a858122b
 import zlib
@@ -135,13 +135,14 @@ class PredictorReward:
     @property
     def about(self) -> About:
         "Slopes are amounts that add up. The thesis's values are not: all the tokens of one mask get the same."
-        name, own = self.predictor.name, self.settings.part(RewardSettings)
+        name, chosen = self.predictor.name, self.settings.part(RewardSettings)
 
         def fingerprint() -> dict[str, Any]:
-            return own | {"device": None, "predictor": weights_fingerprint(name), "idf": own["idf_power"] and self.idf}
+            idf = chosen["idf_power"] and self.idf
+            return chosen | {"device": None, "predictor": weights_fingerprint(name), "idf": idf}
 
         mine = ("max_document_tokens", "precision")
-        settings = {f"predictor_{key}" if key in mine else key: value for key, value in own.items() if key != "seed"}
+        settings = {f"predictor_{key}" if key in mine else key: value for key, value in chosen.items() if key != "seed"}
         shared = self.settings.estimator == "gradient"
         return replace(_ABOUT, shared=shared, fingerprint=fingerprint, settings=settings | {"predictor": name})
 
@@ -187,7 +188,7 @@ class PredictorReward:
         for i, span in zip(word_indices(summary, [span[:2] for span in rewards.spans]), rewards.spans, strict=True):
             values[i].append(span.value)
         pool = np.sum if self.settings.estimator == "gradient" else np.mean
-        return [Span(word.start, word.end, float(pool(own or [0]))) for word, own in zip(words, values, strict=True)]
+        return [Span(word.start, word.end, float(pool(paid or [0]))) for word, paid in zip(words, values, strict=True)]
 
     def explain_all(self, documents: Sequence[str], summaries: Sequence[str] | None = None) -> list[Explanation]:
         "`explain` for a batch. Without `summaries`, the first argument is a table or a `Path` that holds both."
@@ -206,13 +207,13 @@ class PredictorReward:
 
 # %% ../../nbs/04_reward.ipynb #3a6007b7
 @dataclass(frozen=True, kw_only=True)
-class _TrainingSettings(RewardSettings):
+class PredictorChoice(RewardSettings):
     predictor: str  # the model that predicts the document from the summary
     predictor_max_document_tokens: int | None = bounded(None, 1)  # `max_document_tokens` for the predictor alone
     predictor_precision: Precision | None = None  # `precision` for the predictor alone
 
 
 _KINDS = [
-    Kind(_ABOUT, lambda _, loaded: loaded(), _TrainingSettings, models=("predictor",)),
+    Kind(_ABOUT, lambda _, loaded: loaded(), PredictorChoice, models=("predictor",)),
     Kind(About("score"), lambda _, loaded: partial(summary_scores, loaded().predictor), models=("predictor",)),
 ]

@@ -9,6 +9,7 @@ __all__ = ['Texts', 'rouge_reward', 'metric_reward', 'BertScoreReward']
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 import torch
@@ -56,12 +57,12 @@ class BertScoreReward:
     def __call__(self, documents: Texts, summaries: Texts, references: Sequence[Texts]) -> list[Rewards]:
         if not self.dense:
             return [Rewards(terminal=f) for f in self.scorer.batch(summaries, references)[:, 2].tolist()]
-        encoder, texts = self.scorer.encoder, dict.fromkeys([*summaries, *(text for own in references for text in own)])
+        encoder, texts = self.scorer.encoder, dict.fromkeys(chain(summaries, *references))
         tokens = {text: tokenize(encoder.tokenizer, text).cut(None, encoder.max_tokens) for text in texts}
-        pieces = {text: Pieces(own.ids, [], []) for text, own in tokens.items()}
+        pieces = {text: Pieces(read.ids, [], []) for text, read in tokens.items()}
         vectors, earned = encoder.vectors(pieces, self.scorer.settings.metric_batch_size), []
-        for summary, own in zip(summaries, references, strict=True):
-            best = (vectors[summary] @ torch.cat([vectors[text] for text in own]).T).amax(1).tolist()
+        for summary, theirs in zip(summaries, references, strict=True):
+            best = (vectors[summary] @ torch.cat([vectors[text] for text in theirs]).T).amax(1).tolist()
             head, _, _, spans = tokens[summary]
             earned.append(Rewards([Span(*span, value) for span, value in zip(spans, best[len(head) :], strict=False)]))
         return earned

@@ -23,7 +23,7 @@ from .credit import Credit
 from .idf import IDF
 from .kinds import Kind
 from .mix import Mix, terms
-from .predictor import PredictorReward, RewardSettings, _TrainingSettings
+from .predictor import PredictorChoice, PredictorReward, RewardSettings
 from .spans import Reward
 
 # %% ../../nbs/lib/reward/registry.ipynb #7acd817b
@@ -34,7 +34,7 @@ _KINDS: dict[str, Kind] = {
 }
 NAMES = tuple(_KINDS)
 if TYPE_CHECKING:
-    _OfAllKinds = _TrainingSettings
+    _OfAllKinds = PredictorChoice
 else:
     _declared = dict.fromkeys(kind.settings for kind in _KINDS.values() if kind.settings)
     _OfAllKinds = make_dataclass("_OfAllKinds", [], bases=tuple(_declared), frozen=True, kw_only=True)

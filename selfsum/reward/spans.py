@@ -79,7 +79,7 @@ def align(rewards: Rewards, tokens: Sequence[tuple[int, int]]) -> list[float]:
         within = [i for i, (start, end) in enumerate(tokens) if max(start, span.start) < min(end, span.end)]
         for i in within:
             parts[i].append(span.value / len(within) if rewards.shared else span.value)
-    values = [math.fsum(own) if rewards.shared or not own else fmean(own) for own in parts]
+    values = [math.fsum(part) if rewards.shared or not part else fmean(part) for part in parts]
     if values:
         values[-1] += rewards.terminal
     return values

@@ -72,11 +72,11 @@ class Support:
         lengths = {"max_document_tokens": chosen.max_document_tokens, "max_new_tokens": 512}
         self.summarizer = load_summarizer(chosen.support_model, precision=chosen.precision, **lengths)
         self.entailment = Entailment(chosen.entailment_model) if chosen.entailment_model else None
-        own = chosen.part(SupportSettings)
+        kept = chosen.part(SupportSettings)
         self.about = replace(
             _ABOUT,
-            fingerprint=lambda: own | {key: weights_fingerprint(own[key]) for key in _MODELS if own[key]},
-            settings={key if key in _MODELS else f"support_{key}": value for key, value in own.items()},
+            fingerprint=lambda: kept | {key: weights_fingerprint(kept[key]) for key in _MODELS if kept[key]},
+            settings={key if key in _MODELS else f"support_{key}": value for key, value in kept.items()},
         )
 
     @torch.no_grad()
@@ -85,11 +85,11 @@ class Support:
         tokens = [summarizer.tokens(document, text).cut(summarizer.settings.max_new_tokens) for text in summaries]
         with summarizer.settings.autocast(), memory_advice("max_document_tokens"):
             decoder = summarizer.decoder(*summarizer.inputs([document]))  # once for all its summaries
-            log_probs = summarizer.log_likelihoods(decoder, [own.body for own in tokens]).cpu()
-        checked = self.entailment._by_word(document, summaries) if self.entailment else []
-        for i, values in enumerate(log_probs.split([len(own.body) for own in tokens])):
-            summary, own = summaries[i], tokens[i]
-            words, owners = split_words(summary), np.array(word_indices(summary, own.spans), dtype=int)
+            log_probs = summarizer.log_likelihoods(decoder, [read.body for read in tokens]).cpu()
+        checked = self.entailment.by_word(document, summaries) if self.entailment else []
+        for i, values in enumerate(log_probs.split([len(read.body) for read in tokens])):
+            summary, read = summaries[i], tokens[i]
+            words, owners = split_words(summary), np.array(word_indices(summary, read.spans), dtype=int)
             by_word = np.bincount(owners, values.numpy(), len(words))
             probable = np.exp(by_word) * (np.bincount(owners, minlength=len(words)) > 0)  # 0 beyond the model's reach
             entailed, undoubted = ([checked[i][0]], checked[i][1]) if checked else ([], [1.0] * len(words))
@@ -104,13 +104,14 @@ class Support:
         _expect_lists(documents=documents, summaries=summaries)
         found: dict[tuple[str, str], Supported] = {}
         for document in dict.fromkeys(documents):
-            own = [text for source, text in dict.fromkeys(zip(documents, summaries, strict=True)) if source == document]
-            found.update(zip([(document, text) for text in own], self._of_one(document, own), strict=True))
+            pairs = zip(documents, summaries, strict=True)
+            texts = list(dict.fromkeys(text for source, text in pairs if source == document))
+            found.update(zip([(document, text) for text in texts], self._of_one(document, texts), strict=True))
         return [found[pair] for pair in zip(documents, summaries, strict=True)]
 
     def __call__(self, documents: Sequence[str], summaries: Sequence[str]) -> list[Rewards]:
         explained = self.explain_all(documents, summaries)
-        return [Rewards([Span(a, b, value - 0.5) for a, b, value in own.words], shared=True) for own in explained]
+        return [Rewards([Span(a, b, value - 0.5) for a, b, value in told.words], shared=True) for told in explained]
 
 # %% ../../nbs/11_metric.ipynb #389d9b57
 @dataclass(frozen=True, kw_only=True)

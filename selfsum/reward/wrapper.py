@@ -31,17 +31,17 @@ class Wrapper:
         self._parts = parts
         self._inner = [part for part in parts if isinstance(part, Wrapper)]
 
-    def _own(self) -> dict[str, Any]:
+    def _depends_on(self) -> dict[str, Any]:
         "What its values depend on, besides its parts."
         return {}
 
     @property
     def about(self) -> About:
         def whole() -> dict[str, Any]:
-            return self._own() | {f"part {i}": fingerprint(part) for i, part in enumerate(self._parts, 1)}
+            return self._depends_on() | {f"part {i}": fingerprint(part) for i, part in enumerate(self._parts, 1)}
 
         told = list(map(about, self._parts))
-        dense, reads = all(own.dense for own in told), any(own.reads_references for own in told)
+        dense, reads = all(part.dense for part in told), any(part.reads_references for part in told)
         return About(python_name(self), dense, reads, fingerprint=whole)
 
     @property
@@ -51,7 +51,7 @@ class Wrapper:
     def earned(self, batch: Batch) -> list[list[Rewards]]:
         "What each part gives each summary."
         earned = [part.score(batch) if isinstance(part, Wrapper) else earn(part, *batch[:3]) for part in self._parts]
-        return earned if batch.share_spans else [[replace(own, shared=False) for own in part] for part in earned]
+        return earned if batch.share_spans else [[replace(one, shared=False) for one in part] for part in earned]
 
     def score(self, batch: Batch) -> list[Rewards]:
         return self.earned(batch)[0]
@@ -59,8 +59,8 @@ class Wrapper:
     def _raw(self, batch: Batch) -> list[Rewards]:
         "What its one part gives, with a note of what that comes to before any wrapper has changed it."
         return [
-            replace(own, notes={"raw_reward": paid(own, batch.tokens[i] if batch.tokens else ()), **own.notes})
-            for i, own in enumerate(self.earned(batch)[0])
+            replace(given, notes={"raw_reward": paid(given, batch.tokens[i] if batch.tokens else ()), **given.notes})
+            for i, given in enumerate(self.earned(batch)[0])
         ]
 
     def __call__(

@@ -28,9 +28,9 @@ from ..settings import bounded
 # %% ../../nbs/10_algorithms.ipynb #99e905af
 def leave_one_out(returns: Sequence[Tensor], samples: int) -> Tensor:
     "The advantage of every action, from each episode's returns. A document's episodes stand in a row."
-    means = torch.stack([own.mean() for own in returns]).nan_to_num().view(-1, samples)
+    means = torch.stack([episode.mean() for episode in returns]).nan_to_num().view(-1, samples)
     others = (means.sum(1, keepdim=True) - means) / (samples - 1)
-    return torch.cat([own - baseline for own, baseline in zip(returns, others.flatten(), strict=True)])
+    return torch.cat([episode - baseline for episode, baseline in zip(returns, others.flatten(), strict=True)])
 
 # %% ../../nbs/10_algorithms.ipynb #3cfc867a
 class Critic:
@@ -103,7 +103,7 @@ def critic_losses(
     values, lam = critic(states), settings.gae_lambda if ppo else 1
     episodes = zip(rewards, values.split([len(episode) for episode in rewards]), strict=True)
     advantages = torch.tensor(
-        [a for own, v in episodes for a in gae(own.tolist(), v.tolist(), settings.gamma, lam, end)]
+        [a for paid, v in episodes for a in gae(paid.tolist(), v.tolist(), settings.gamma, lam, end)]
     )
     explained = 1 - whole_batch(returns - values).var(correction=0) / whole_batch(returns).var(correction=0)
     critic.learn(states, returns)

@@ -135,9 +135,9 @@ class Trainer:
         batch = Batch(documents, summaries, references, truncated, spans, self.settings.share_spans)
         earned = self._paid.score(batch) if episodes else []
         return earned, [
-            dict.fromkeys(("reward", "raw_reward"), paid(own, e.spans))
-            | {**own.notes, **habits(e.document, e.summary), "truncated": e.hit_cap}
-            for own, e in zip(earned, episodes, strict=True)
+            dict.fromkeys(("reward", "raw_reward"), paid(rewards, e.spans))
+            | {**rewards.notes, **habits(e.document, e.summary), "truncated": e.hit_cap}
+            for rewards, e in zip(earned, episodes, strict=True)
         ]
 
     def learn(self, rollouts: Sequence[Rollout]) -> dict[str, float]:
@@ -149,7 +149,7 @@ class Trainer:
         # Score: a reward for each action, and from the rewards its return.
         earned, described = self.score([*episodes, *greedy])  # in one call, so that they can share its work
         rewards: Sequence[Tensor] = [
-            torch.tensor(align(own, e.spans)) for own, e in zip(earned, episodes, strict=False)
+            torch.tensor(align(got, e.spans)) for got, e in zip(earned, episodes, strict=False)
         ]
         rewards = less_distance(rewards, policy, rollouts, self.beta, settings)
         returns = returns_of(rewards, settings.gamma, end_value(rewards, settings))
@@ -157,9 +157,9 @@ class Trainer:
 
         # The algorithm: from the returns to a loss for each step of the optimizer.
         if algorithm == "self-critical":
-            sampled, own = torch.tensor([row["reward"] for row in described]).split([len(episodes), len(greedy)])
-            losses = [_self_critical(policy, episodes, sampled, own, settings)]
-            logged["greedy_reward"] = float(whole_batch(own).mean())
+            sampled, baseline = torch.tensor([row["reward"] for row in described]).split([len(episodes), len(greedy)])
+            losses = [_self_critical(policy, episodes, sampled, baseline, settings)]
+            logged["greedy_reward"] = float(whole_batch(baseline).mean())
         elif algorithm in ("value-baseline", "ppo"):
             critic, ppo = self.critic, algorithm == "ppo"
             losses, logged["explained_variance"] = critic_losses(
@@ -188,17 +188,17 @@ class Trainer:
         episodes = [episode for rollout in rollouts for episode in rollout.episodes]
         earned, described = self.score(episodes)
         with torch.no_grad():
-            kl = [self.policy.measure(own, lambda _, ours, theirs: distance(ours, theirs)) for own in rollouts]
+            kl = [self.policy.measure(part, lambda _, ours, theirs: distance(ours, theirs)) for part in rollouts]
         samples = []
-        for index, (e, own) in enumerate(gathered(zip(episodes, earned, strict=True))):
+        for index, (e, got) in enumerate(gathered(zip(episodes, earned, strict=True))):
             tokens = [
-                {"start": a, "end": b, "reward": r} for (a, b), r in zip(e.spans, align(own, e.spans), strict=True)
+                {"start": a, "end": b, "reward": r} for (a, b), r in zip(e.spans, align(got, e.spans), strict=True)
             ]
             about = {"update": self.update, "index": index, "document": e.document}
-            about["fines"] = [{"start": a, "end": b, "reason": reason} for a, b, reason in own.fines]
-            samples.append(about | {"summary": e.summary, "reward": paid(own, e.spans), "tokens": tokens})
+            about["fines"] = [{"start": a, "end": b, "reason": reason} for a, b, reason in got.fines]
+            samples.append(about | {"summary": e.summary, "reward": paid(got, e.spans), "tokens": tokens})
         return _means(gathered(described)) | {
-            "kl": fmean(gathered(value for own in kl for value in own.tolist()) or [0])
+            "kl": fmean(gathered(value for part in kl for value in part.tolist()) or [0])
         }, samples
 
     def state(self) -> dict[str, Any]:

@@ -151,7 +151,7 @@ class Policy:
         rollout.episodes = self._episodes(documents, references, sequences)
         if choices:
             rollout.choices = torch.cat(
-                [own[: len(e.actions)] for own, e in zip(choices, rollout.episodes, strict=True)]
+                [chosen[: len(e.actions)] for chosen, e in zip(choices, rollout.episodes, strict=True)]
             )
         rollout.decoder = rollout.decoder if keep_graph or self._same_reading else None
         return rollout
@@ -186,7 +186,7 @@ class Policy:
 
         def piece(place: slice, *logits: Tensor) -> Tensor:
             choices = None if rollout.choices is None else rollout.choices[place]
-            log_probs = [self._sampler.log_probs(own, steps[place], choices) for own in logits]
+            log_probs = [self._sampler.log_probs(part, steps[place], choices) for part in logits]
             return measure(log_probs[0].gather(1, actions[place, None])[:, 0], *log_probs)
 
         return in_pieces(piece, views)

@@ -45,7 +45,7 @@ def checked(checkpoint: Path, weights_only: bool = False) -> Path:
     return checkpoint
 
 
-def _load_weights(model: Any, checkpoint: Path) -> None:
+def load_weights(model: Any, checkpoint: Path) -> None:
     "Give `model`, which may be a peft model, the weights of `checkpoint`."
     checked(checkpoint, weights_only=True)
     if hasattr(model, "peft_config"):

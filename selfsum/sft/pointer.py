@@ -39,7 +39,7 @@ def pointer_to_train(name: str, rows: Sequence[Row], settings: PointerSettings, 
     return PointerGenerator(config).to(default_device()), tokenizer
 
 # %% ../../nbs/lib/sft/pointer.ipynb #20360198
-def own_network(name: str, rows: Sequence[Row], settings: Any) -> tuple[Any, Any] | None:
+def pointer_network(name: str, rows: Sequence[Row], settings: Any) -> tuple[Any, Any] | None:
     "The network and its tokenizer, if `name` stands for a pointer-generator."
     if not is_pointer(name):
         return None

@@ -48,8 +48,8 @@ from ..runs.folder import Run
 from ..runs.log import open_log
 from ..runs.ranks import from_first, gathered, processes, rank, share
 from ..settings import Seeded, bounded
-from .bookkeeping import Bookkeeper, _load_weights, checked, last_checkpoint
-from .pointer import PointerSettings, further_loss, own_network
+from .bookkeeping import Bookkeeper, checked, last_checkpoint, load_weights
+from .pointer import PointerSettings, further_loss, pointer_network
 
 # %% ../../nbs/02_sft.ipynb #40fbc295
 @dataclass(frozen=True, kw_only=True)
@@ -212,17 +212,17 @@ def _tf32_restored() -> Iterator[None]:
 
 
 def training_arguments(settings: SFTSettings, run: Run) -> Any:
-    device, (own, left) = device_named(settings.device), divmod(settings.batch_size, processes())
+    device, (pairs, left) = device_named(settings.device), divmod(settings.batch_size, processes())
     if left:
         raise SelfsumError(f"batch_size counts all processes' pairs, so it must be a multiple of {processes()}.")
     if device.index and processes() == 1:
         raise SelfsumError(f"Supervised training takes the first GPU. Set CUDA_VISIBLE_DEVICES={device.index} instead.")
-    micro = max(size for size in range(1, settings.micro_batch_size + 1) if own % size == 0)
+    micro = max(size for size in range(1, settings.micro_batch_size + 1) if pairs % size == 0)
     arguments = transformers.Seq2SeqTrainingArguments(
         output_dir=str(run.checkpoints),
         max_steps=settings.updates,
         per_device_train_batch_size=micro,
-        gradient_accumulation_steps=own // micro,
+        gradient_accumulation_steps=pairs // micro,
         train_sampling_strategy="sequential",
         optim=_optimizer_name(settings.optimizer),
         learning_rate=settings.learning_rate,
@@ -247,8 +247,8 @@ def training_arguments(settings: SFTSettings, run: Run) -> Any:
 
 def _load(name: str, rows: Sequence[Row], settings: SFTSettings) -> tuple[Any, Any]:
     "The model to train, with its dropout set and enough positions for a document, and its tokenizer."
-    if own := own_network(name, rows, settings):
-        return own
+    if pointer := pointer_network(name, rows, settings):
+        return pointer
     config = load_config(name)
     dropout = {key: settings.dropout for key in ("dropout", "dropout_rate") if hasattr(config, key)}
     model = load_held(name, settings.weights, settings, **dropout)
@@ -280,10 +280,11 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
         values = {"documents": len(rows), "loss": validation_loss(model.eval(), examples, rows)}
         if summarizer:
             summaries = gathered(summarizer([row["document"] for row in share(rows)], settings.micro_batch_size))
-            values |= {key: fmean(own) for key, own in rouge(summaries, [row["references"] for row in rows]).items()}
+            scores = rouge(summaries, [row["references"] for row in rows])
+            values |= {key: fmean(column) for key, column in scores.items()}
         log(update, "validation", values)
         if settings.keep_best and writes:
-            weights = {key: own.detach() for key, own in trained.named_parameters() if own.requires_grad}
+            weights = {key: weight.detach() for key, weight in trained.named_parameters() if weight.requires_grad}
             keep_if_best(run, update, -values["loss"], weights)
 
     def finish() -> None:
@@ -319,7 +320,7 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
         if checkpoint:
             say(f"Resuming after update {done} of {settings.updates}.")
             if done == settings.updates:  # only the model is missing
-                _load_weights(trained, checkpoint)
+                load_weights(trained, checkpoint)
                 validated = {row["update"] for row in run.lines("metrics") if row["split"] == "validation"}
                 if not from_first(done in validated):
                     validate(done)
