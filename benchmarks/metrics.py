@@ -13,10 +13,8 @@ from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
-import bert_score
 import numpy as np
 import torch
-from rouge_score.rouge_scorer import RougeScorer
 
 from selfsum.data.columns import references_of, standardize
 from selfsum.data.files import read_rows
@@ -41,6 +39,8 @@ def race(title: str, rival: str, ours: Callable[[], Any], theirs: Callable[[], A
 
 
 def race_rouge(summaries: list[str], references: list[str]) -> None:
+    from rouge_score.rouge_scorer import RougeScorer
+
     variants = ["rouge1", "rouge2", "rougeL"]
     scorer = RougeScorer(variants, use_stemmer=True)
 
@@ -56,6 +56,8 @@ def race_rouge(summaries: list[str], references: list[str]) -> None:
 
 
 def race_bertscore(summaries: list[str], references: list[str]) -> None:
+    import bert_score
+
     own = BertScorer(corpus=references)
     options = {"idf": True, "idf_sents": references, "rescale_with_baseline": True, "lang": "en", "nthreads": 0}
     other = bert_score.BERTScorer("bert-base-uncased", num_layers=8, **options)
