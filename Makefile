@@ -3,7 +3,7 @@ DATASET ?= sample
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 READY := .venv/.ready
 
-.PHONY: setup demo reproduce plan rehearse page test export refresh readme docs
+.PHONY: setup demo reproduce plan rehearse page test lint examples pytest export refresh readme docs
 
 setup: $(READY)
 
@@ -24,13 +24,22 @@ reproduce: $(READY)
 plan rehearse page: $(READY)
 	$(REPRODUCE) --$@
 
+# The three parts run side by side.
 test: $(READY)
+	@$(MAKE) --no-print-directory --jobs 3 lint examples pytest
+
+lint: $(READY)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/mypy
 	.venv/bin/python scripts/check_notebooks.py
-	OMP_NUM_THREADS=1 .venv/bin/nbdev-test --n-workers 0
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
+	.venv/bin/mypy
+
+# The chapters' examples run with their experiments, under pytest.
+examples: $(READY)
+	OMP_NUM_THREADS=1 .venv/bin/nbdev-test nbs/lib --n-workers 0
+
+pytest: $(READY)
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # After editing a notebook.
 export: $(READY)

@@ -30,7 +30,7 @@ SIZES = {
 SPLITS = {"train": 8, "validation": 2, "test": 2}
 DOCUMENT_WORDS, SUMMARY_WORDS = 40, 10
 
-# A chapter's examples assert what trained models do, and `make test` checks that on the real ones.
+# A chapter's examples assert what trained models do, and the stand-ins here are random.
 WITHOUT_ASSERTIONS = """
 import ast
 class Unasserted(ast.NodeTransformer):
@@ -79,7 +79,7 @@ def stand_in(name: str, setting: str, texts: Sequence[str]) -> None:
     heads = {"summaqa_model": "QuestionAnswering", "summaqa_entities": "TokenClassification"}
     heads |= dict.fromkeys(("checker", "truth_judge", "entailment_model"), "SequenceClassification")
     if setting in ("model", "predictor", "teacher", "judge", "support_model"):
-        family = next((own for own in ("bart", "t5") if own in name), "gpt2")
+        family = next((kind for kind in ("bart", "t5") if kind in name), "gpt2")
         save_writer(Path(name), family, texts, seed=len(name), brief=family == "bart")
     else:
         save_encoder(Path(name), heads.get(setting, "MaskedLM"), texts, layers=8 if "bert-base-uncased" in name else 1)
@@ -103,8 +103,8 @@ def stage_set(real: Home) -> Iterator[Home]:
     with patch.dict(os.environ, variables), chdir(models):
         home = Home.at(short_name(real.dataset), real.preset)
         shutil.rmtree(home.folder, ignore_errors=True)
-        for own in homes_of(home):
-            write_text(own.folder / "sizes.json", json.dumps(SIZES, indent=2))
+        for other in homes_of(home):
+            write_text(other.folder / "sizes.json", json.dumps(SIZES, indent=2))
         for job in (job for stage in stages(home) for job in stage.jobs):  # some lie in the other homes
             shutil.rmtree(job.planned[1].folder, ignore_errors=True)
         chain = stages(home)

@@ -20,28 +20,37 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import warm
 
 ROOT = Path(__file__).parents[1]
 LOOPBACK = "127.0.0.1"
 PATIENCE = 90  # seconds, enough for a busy machine; only a failing test waits this long
 DESKTOP, PHONE = {"width": 1400, "height": 1000}, {"width": 390, "height": 750}
+# Without a GPU, a turning spinner takes much of a core from the app that it waits for.
+_STILL = """const still = new CSSStyleSheet()
+still.replaceSync("*, ::before, ::after { animation-duration: 0s !important; transition-duration: 0s !important }")
+document.adoptedStyleSheets = [still]"""
 COMMANDS = "from selfsum.cli.apps import apps; apps()"
 
 
 class App:
     "An app's process, which can be killed and started again on the same port."
 
-    def __init__(self, command, folder, installed):
+    def __init__(self, arguments, folder, installed, fresh):
         with socket.create_server((LOOPBACK, 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"http://{LOOPBACK}:{self.port}"
-        self.command = [*command, "--port", str(self.port)]
+        self.arguments, self.fresh = [*map(str, arguments), "--port", str(self.port)], fresh
         self.folder, self.log = folder, folder / f"app-{self.port}.log"
         self.environment = os.environ | {"PYTHONPATH": str(installed), "TMPDIR": str(folder)}
 
     def start(self):
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen(self.command, cwd=self.folder, env=self.environment, stdout=log, stderr=log)
+        place = {"cwd": self.folder, "env": self.environment}
+        if self.fresh:
+            with self.log.open("a") as log:
+                self.process = subprocess.Popen([sys.executable, *self.arguments], stdout=log, stderr=log, **place)
+        else:
+            self.process = warm.Python(self.arguments, (self.log, self.log), **place)
         deadline = time.monotonic() + 3 * PATIENCE  # it may import PyTorch and load models
         while self.process.poll() is None and time.monotonic() < deadline:
             with socket.socket() as probe:
@@ -76,11 +85,11 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def start_app(installed, folder):
-    "Starts `selfsum app ARGUMENTS`, or the given Python `code`."
+    "Starts `selfsum app ARGUMENTS`, or the given Python `code`. Unless `fresh`, it is a `warm.Python`."
     apps = []
 
-    def start(*arguments, code=COMMANDS):
-        apps.append(App([sys.executable, "-c", code, *map(str, arguments)], folder, installed))
+    def start(*arguments, code=COMMANDS, fresh=True):
+        apps.append(App(["-c", code, *arguments], folder, installed, fresh))
         apps[-1].start()
         return apps[-1]
 
@@ -93,7 +102,7 @@ def start_app(installed, folder):
 
 @pytest.fixture(scope="module")  # Playwright's event loop must not outlive the tests that use it
 def chromium():
-    if not (executable := shutil.which("chromium")):
+    if not (executable := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
         pytest.skip("There is no chromium on PATH.")
     from playwright.sync_api import expect, sync_playwright
 
@@ -101,7 +110,9 @@ def chromium():
     flags = ["--disable-gpu", "--disable-quic", f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {LOOPBACK}"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=flags)
-        yield browser.new_context(viewport=DESKTOP)  # its tabs share a cache, but no session storage
+        context = browser.new_context(viewport=DESKTOP)  # its tabs share a cache, but no session storage
+        context.add_init_script(_STILL)
+        yield context
         browser.close()
 
 

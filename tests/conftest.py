@@ -1,16 +1,32 @@
 """Tiny models with real architectures and tokenizers, built once for all tests. Nothing here is downloaded."""
 
+import gc
 import os
 import sys
 from pathlib import Path
 
 import pytest
+import warm
 
 ROOT = Path(__file__).parents[1]
+# Each worker takes a whole file at a time. With the long ones first, the workers end together.
+LONGEST = "chapters reproduction explore_app rate_app processes documented train resuming release_runs learning".split()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)  # by default a tenth of some tests' time goes into walking through the libraries' objects
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _own_corpus_cache(tmp_path_factory):
+def _separate_corpus_cache(tmp_path_factory):
     "No test leaves a corpus in the user's cache."
     os.environ["HF_DATASETS_CACHE"] = folder = str(tmp_path_factory.mktemp("datasets"))
     if "datasets" in sys.modules:  # it has read the variable already
@@ -18,7 +34,7 @@ def _own_corpus_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_folders(tmp_path, monkeypatch):
+def _separate_folders(tmp_path, monkeypatch):
     "No test reads the user's data or writes among the user's runs."
     monkeypatch.setenv("SELFSUM_RUNS_DIR", str(tmp_path / "runs"))
     monkeypatch.delenv("SELFSUM_DATA_DIR", raising=False)
@@ -122,6 +138,13 @@ def tiny(bart, t5, gpt2):
     )
 
 
+@pytest.fixture(autouse=True)
+def _blank_pictures(request, monkeypatch):
+    "Rendering a report's curves takes as long as a `tiny` run. Those of `trained` and of the chapters are rendered."
+    if "tiny" in request.fixturenames:
+        monkeypatch.setattr("selfsum.display.Picture.of", classmethod(lambda picture, _: picture(b"")))
+
+
 @pytest.fixture(scope="session")
 def trained(tiny, tmp_path_factory):
     "A finished run on the sample. Read it only."
@@ -142,5 +165,29 @@ def papermill(tmp_path):
         environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
         command += ["-y", json.dumps(parameters)] if parameters else []
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture
+def warm_kernels(tmp_path, monkeypatch):
+    "Kernels start as `warm.Python`. Gives the file that holds what they write to the terminal."
+    log = tmp_path / "kernel.log"
+
+    def launch(command, env, cwd=None, **_):
+        env = {name: value for name, value in env.items() if name != "PYTEST_CURRENT_TEST"}
+        return warm.Python(command[command.index("-m") :], (log, log), cwd, env)
+
+    monkeypatch.setattr("jupyter_client.provisioning.local_provisioner.launch_kernel", launch)
+    return log
+
+
+@pytest.fixture
+def execute(warm_kernels, tmp_path):
+    "Runs a chapter, which must succeed, in `tmp_path` and in a new kernel. The notebook is in out.ipynb."
+    from papermill import execute_notebook
+
+    def run(chapter, **parameters):
+        execute_notebook(ROOT / "nbs" / chapter, tmp_path / "out.ipynb", parameters, progress_bar=False, cwd=tmp_path)
 
     return run

@@ -86,29 +86,32 @@ def hub(make_model, bart, gpt2, tmp_path_factory):
     }
 
 
-@pytest.fixture
-def chapter(papermill, hub, tmp_path, monkeypatch):
-    """Runs a chapter, which must succeed, and gives its `stderr`, what it `printed`, and what it showed.
-
-    The Hub is out of reach. A folder with a model's id as its path stands in for that model.
-    """
+@pytest.fixture(autouse=True)
+def stand_ins(hub, tmp_path, monkeypatch):
+    "The Hub is out of reach. A folder with a model's id as its path stands in for that model."
     for name, folder in hub.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).symlink_to(folder)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
 
-    def run(name, *arguments, **parameters):
-        done = papermill(name, *arguments, **parameters)
-        assert done.returncode == 0, done.stderr[-5000:]
-        outputs = [own for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells for own in cell.get("outputs", [])]
-        data = [output.get("data", {}) for output in outputs]
-        return SimpleNamespace(
-            stderr=done.stderr,
-            printed="".join(output.text for output in outputs if output.get("name") == "stdout"),
-            shown=[kind for own in data for kind in own if kind != "text/plain"],
-            tables=[cells(own["text/html"]) for own in data if "<table" in own.get("text/html", "")],
-        )
+
+def outputs_of(notebook):
+    "What an executed notebook `printed`, the kinds of thing that it has `shown`, and its `tables`."
+    outputs = [output for cell in nbformat.read(notebook, 4).cells for output in cell.get("outputs", [])]
+    bundles = [output.get("data", {}) for output in outputs]
+    return SimpleNamespace(
+        printed="".join(output.text for output in outputs if output.get("name") == "stdout"),
+        shown=[kind for bundle in bundles for kind in bundle if kind != "text/plain"],
+        tables=[cells(bundle["text/html"]) for bundle in bundles if "<table" in bundle.get("text/html", "")],
+    )
+
+
+@pytest.fixture
+def chapter(execute, tmp_path):
+    def run(name, **parameters):
+        execute(name, **parameters)
+        return outputs_of(tmp_path / "out.ipynb")
 
     return run
 
@@ -191,9 +194,11 @@ def test_chapter_5_finds_a_winner_that_chapter_6_accepts(chapter, tmp_path):
     assert "sample-quick/rl-winner" in result.printed
 
 
-def test_chapter_6_trains_and_shows_its_progress_in_the_terminal(chapter, sizes, tmp_path):
-    result = chapter("06_rl.ipynb", "-p", "updates", "3", "-p", "overrides", json.dumps(sizes), lesson_updates=1)
-    assert "Preset quick" in result.stderr and "95% interval" in result.stderr
+def test_chapter_6_trains_and_shows_its_progress_in_the_terminal(papermill, sizes, tmp_path):
+    done = papermill("06_rl.ipynb", "-p", "updates", "3", "-p", "overrides", json.dumps(sizes), lesson_updates=1)
+    assert done.returncode == 0, done.stderr[-5000:]
+    assert "Preset quick" in done.stderr and "95% interval" in done.stderr
+    result = outputs_of(tmp_path / "out.ipynb")
     assert logged(tmp_path / "runs/sample-quick/rl", "update") == [1, 2, 3]
     assert [len(table) - 1 for table in result.tables[:4]] == [2, 3, 4, 5]  # a row for each plain loop so far
     assert result.shown[4:] == ["image/png", "text/html", "text/html"]
@@ -233,9 +238,9 @@ def test_chapter_7_compares_a_run_with_its_start(chapter, trained, tmp_path):
 
 
 def test_chapter_8_builds_a_study_of_a_run_and_then_analyses_its_ratings(chapter, trained, rows, tmp_path):
-    (folder := tmp_path / "runs/sample-quick").mkdir(parents=True)
+    (folder := tmp_path / "runs/sample-plain").mkdir(parents=True)
     (folder / "rl").symlink_to(trained.folder)
-    result = chapter("08_human_eval.ipynb", documents=3, judged="absent.jsonl")
+    result = chapter("08_human_eval.ipynb", preset="plain", documents=3, judged="absent.jsonl")
     assert "Systems: before, after, reference." in result.printed and "Nothing has been rated yet" in result.printed
 
     store, values = Store(folder / "human/study.db"), {"before": 2, "after": 3, "reference": 5}
@@ -243,7 +248,7 @@ def test_chapter_8_builds_a_study_of_a_run_and_then_analyses_its_ratings(chapter
         for system, value in values.items():
             store.save("test", Question(item.doc_id, system, "", "relevance"), value)
     write_rows(judgements(rows), tmp_path / "judged.jsonl")
-    *_, means, verdicts = chapter("08_human_eval.ipynb", documents=3, judged="judged.jsonl").tables
+    *_, means, verdicts = chapter("08_human_eval.ipynb", preset="plain", documents=3, judged="judged.jsonl").tables
     assert {row["system"]: float(row["mean"]) for row in read_csv(folder / "human/means.csv")} == values
     assert [row[1][:4] for row in means[-3:]] == ["5.00", "4.00", "3.00"]
     assert verdicts[-1] == ["relevance", "3", "3", "3", "0"]  # six documents give p = 1/32, too much for Holm

@@ -217,7 +217,7 @@ def test_faithfulness_is_a_metric_only_when_asked_for(nli):
 
 
 @pytest.mark.parametrize("labelled", [True, False])
-def test_chapter_12_measures_the_checker(papermill, nli, t5, tmp_path, labelled):
+def test_chapter_12_measures_the_checker(execute, nli, t5, tmp_path, labelled):
     true, false = "Buses go round.", "Zebras won in Paris."
     documents = [{"doc_id": i, "document": f"{DOCUMENT} It is day {i}."} for i in range(10)]
     marked = [
@@ -231,8 +231,7 @@ def test_chapter_12_measures_the_checker(papermill, nli, t5, tmp_path, labelled)
         write_rows([row | {"summary": true, "edited": false} for row in documents], tmp_path / "d/judged/bump.jsonl")
         write_rows(marked, tmp_path / "d/judged/summeval.jsonl")
         write_rows([{"spans": []} | row for row in marked], tmp_path / "d/spans/cliff_xsum.jsonl")
-    done = papermill("12_checking.ipynb", data="d", checker=nli, entailment_model=nli, support_model=t5)
-    assert done.returncode == 0, done.stderr[-5000:]
+    execute("12_checking.ipynb", data="d", checker=nli, entailment_model=nli, support_model=t5)
     shown = json.dumps([cell.get("outputs") for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells])
     shown = " ".join(re.sub(r"<[^>]*>", " ", shown).split())
     assert "There is no frank_xsum.jsonl" in shown and ("image/png" in shown) == labelled

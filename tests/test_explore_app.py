@@ -41,7 +41,7 @@ apps()
 @pytest.fixture(scope="module")
 def app(start_app, bart, random_checker, folder):
     predictor = shutil.copytree(bart, folder / "predictor")
-    started = start_app("explore", "--predictor", predictor, "--checker", random_checker, code=SLOWED)
+    started = start_app("explore", "--predictor", predictor, "--checker", random_checker, code=SLOWED, fresh=False)
     shutil.rmtree(predictor)  # it has been loaded, and must not be again
     return started
 

@@ -26,7 +26,7 @@ MARKUP = "<script>document.title = 'ran'</script> It costs $5 and $6, **x** :red
 def app(start_app, folder):
     "It starts before its run's folder exists, and cannot import PyTorch."
     (folder / "torch.py").write_text("raise ImportError")
-    return start_app("monitor", folder / "**my** $run$")
+    return start_app("monitor", folder / "**my** $run$", fresh=False)
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_the_monitor_follows_a_run_as_it_grows_and_is_rewound(trained, open_page
     page = open_page(app.url)
     slider, charts = page.get_by_role("slider"), page.get_by_test_id("stVegaLiteChart")
     expect(page.get_by_text("Nothing has been logged yet")).to_be_visible()
-    expect(page.locator(".heading")).to_contain_text("**my** $run$")
+    expect(page.locator(".heading")).to_contain_text("**my** $run$", fresh=False)
 
     log(0)
     expect_samples(0)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import warm
 
 import selfsum
 from selfsum.models.kinds import load_summarizer
@@ -21,16 +22,27 @@ from selfsum.runs.ranks import rank, share
 
 ALGORITHMS = ["reinforce", "self-critical", "leave-one-out", "value-baseline", "ppo"]
 DOCUMENTS = ["Bus late.", "The council closed the bridge.", "Two trains left town today, one of them on time."]
+ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return str(free.getsockname()[1])
+
+
+def accelerate_launch(*arguments):
+    "The real launcher, whose three interpreters take long to start."
+    options = ["--multi_gpu", "--num_processes", 2, "--main_process_ip", "127.0.0.1", "--main_process_port"]
+    command = [sys.executable, "-m", "accelerate.commands.launch", *options, free_port(), *arguments]
+    done = subprocess.run(list(map(str, command)), env=os.environ | ON_CPU, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done
 
 
 def launch(*arguments):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    options = ["--multi_gpu", "--num_processes", 2, "--main_process_ip", "127.0.0.1", "--main_process_port", port]
-    command = [sys.executable, "-m", "accelerate.commands.launch", *options, *arguments]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
-    done = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=300)
+    "Two warm processes with the variables that the launcher sets."
+    shared = ON_CPU | dict(MASTER_ADDR="127.0.0.1", MASTER_PORT=free_port(), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    done = warm.run(*arguments, variables=[shared | {"RANK": number, "LOCAL_RANK": number} for number in "01"])
     assert done.returncode == 0, done.stderr
     return done
 
@@ -70,7 +82,7 @@ def test_a_launched_run_has_one_writer_and_resumes(tiny, tmp_path):
     flags = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
     command = ["-m", "selfsum", "train", "--dataset", "sample", "--out", tmp_path / "run", *flags]
     launch(*command)
-    done = launch(*command, "--set", "updates=3")
+    done = accelerate_launch(*command, "--set", "updates=3")
     assert done.stderr.count("Resuming after update 2") == 1 and json.loads(done.stdout)["validation"]["update"] == 3
     run = Run(tmp_path / "run")
     assert [row["update"] for row in run.lines("metrics")] == [0, 1, 2, 2, 3, 3] and (

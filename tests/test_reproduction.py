@@ -2,10 +2,7 @@
 
 import csv
 import json
-import os
 import re
-import subprocess
-import sys
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -36,15 +33,11 @@ def table(root, name):
     return list(csv.DictReader((root / "tables" / f"{name}.csv").read_text("utf-8-sig").splitlines()))
 
 
-def test_a_rehearsal_fills_every_table_that_needs_no_raters(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
-    command = [sys.executable, ROOT / "scripts/reproduce.py", "xsum", "thesis", "--rehearse"]
+def test_a_rehearsal_fills_every_table_that_needs_no_raters(warm_kernels, tmp_path, monkeypatch):
     for name in ("xsum", "cnndm"):
         (tmp_path / name).symlink_to(ROOT / "selfsum/data/sample")
-    done = subprocess.run(
-        command, env=environment | {"SELFSUM_DATA_DIR": str(tmp_path)}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr[-5000:]
+    monkeypatch.setenv("SELFSUM_DATA_DIR", str(tmp_path))
+    reproduce.main(["xsum", "thesis", "--rehearse"])
     (root,) = (tmp_path / "runs").iterdir()
     assert root.name == "rehearsal" and "This is a rehearsal" in (root / "reproduction.html").read_text("utf-8")
     for name in (f"{paper}-{number}" for paper, numbers in TABLES.items() for number in numbers.split()):

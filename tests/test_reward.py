@@ -8,9 +8,10 @@ import torch
 import transformers
 
 from selfsum import PredictorReward, SelfsumError
+from selfsum.data.corpus import head, load_corpus
 from selfsum.models.predictor import Pair
 from selfsum.reward.idf import IDF
-from selfsum.reward.predictor import loss_changes
+from selfsum.reward.predictor import loss_changes, summary_scores
 
 DOCUMENT = "The council closed the old bridge on Monday, and buses now take the long road past the school."
 SUMMARY = "Council closes Orm bridge to buses"
@@ -79,6 +80,15 @@ def test_exact_equals_a_plain_loop_on_a_real_model_with_idf():
     )
     expected = one_mask_at_a_time(name, reward.predictor.prompt, "average", "min", weights / weights.mean())
     torch.testing.assert_close(values(reward([DOCUMENT], [SUMMARY])[0]), expected, atol=1e-4, rtol=0)
+
+
+def test_a_real_model_gains_from_a_documents_summary_and_not_from_anothers():
+    "Chapter 4's example, which test_chapters.py runs on a model that knows the texts by heart."
+    example, unrelated = head(load_corpus("sample").validation, 3)[::-2]
+    flan = PredictorReward("google/flan-t5-small", max_document_tokens=64, precision="float32").predictor
+    summaries = [row["references"][0] for row in (example, unrelated)]
+    true, other = summary_scores(flan, [example["document"]] * 2, summaries)
+    assert true > max(other, 0)
 
 
 @pytest.mark.parametrize("family", ["bart", "t5"])

@@ -1,11 +1,10 @@
 """What a reward says of itself, and what training makes of it."""
 
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
+import warm
 from conftest import ROOT
 from test_train import same_weights
 
@@ -133,7 +132,7 @@ def test_a_new_reward_is_one_module_and_one_line(tmp_path):
     (package / "reward" / "flat.py").write_text(NEW_REWARD)
     listing = package / "reward" / "registry.py"
     listing.write_text(listing.read_text(encoding="utf-8").replace("_NOTEBOOKS = (", '_NOTEBOOKS = ("flat", '), "utf-8")
-    done = subprocess.run([sys.executable, "-c", USE], cwd=tmp_path, capture_output=True, text=True)
+    done = warm.run("-c", USE, cwd=tmp_path)
     assert done.stdout == "reinforce flat [3.0]\n", done.stderr
 
 

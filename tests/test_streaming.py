@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import warm
 from test_processes import launch
 
 import selfsum
@@ -102,7 +103,7 @@ main(sys.argv[1:])
 def test_a_killed_command_resumes_in_two_processes(commands):
     assert run(f"{commands['summarize']} --out whole.jsonl") == 0
     command = f"{commands['summarize']} --out out.jsonl".split()
-    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, *command]).returncode == -signal.SIGKILL
+    assert warm.run("-c", KILLED_WHILE_WRITING, *command).returncode == -signal.SIGKILL
     assert not Path("out.jsonl").exists() and Path("out.jsonl.partial").read_bytes().count(b"\n") == 23
     assert launch("-m", "selfsum", *command).stderr.count("Resuming after row 12.") == 1
     assert Path("out.jsonl").read_bytes() == Path("whole.jsonl").read_bytes()

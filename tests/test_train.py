@@ -4,13 +4,12 @@ import json
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
+import warm
 from safetensors.torch import load_file
 
 import selfsum
@@ -92,7 +91,7 @@ selfsum.train("sample", **json.loads(sys.argv[1]))
 def test_a_killed_run_ends_like_an_unbroken_one(tiny, tmp_path):
     settings = tiny | {"updates": 7, "checkpoint_every": 3, "validate_every": 2, "test_documents": 0}
     broken = settings | {"out": str(tmp_path / "broken")}
-    assert subprocess.run([sys.executable, "-c", KILLED, json.dumps(broken)]).returncode == -signal.SIGKILL
+    assert warm.run("-c", KILLED, json.dumps(broken)).returncode == -signal.SIGKILL
     assert load_checkpoint(Run(broken["out"]))["update"] == 3
     with (tmp_path / "broken" / "metrics.jsonl").open("a") as file:
         file.write('{"update": 6, "spl')
