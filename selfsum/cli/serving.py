@@ -13,7 +13,7 @@ from typer import Argument, Option
 import selfsum
 from .options import DocumentColumn, Encoding, Sets, SkipRows, SummaryColumn, Words, gather
 from ..data.output import write_rows
-from ..errors import _from_extra
+from ..errors import from_extra
 
 # %% ../../nbs/lib/cli/serving.ipynb #a68f58fc
 def export(
@@ -46,4 +46,4 @@ def serve(
 ) -> None:
     "Answer POST /summarize, POST /check and GET /health over HTTP."
     settings = gather(**locals())
-    _from_extra("selfsum.apps.server", "serve", "The server").serve(**settings)
+    from_extra("selfsum.apps.server", "serve", "The server").serve(**settings)

@@ -22,7 +22,7 @@ from filelock import FileLock, Timeout
 
 from .cells import USUAL_NAMES, to_cell
 from .files import FileSettings, Row, roles_by_name
-from ..errors import SelfsumError, _expect_lists, first_line
+from ..errors import SelfsumError, expect_lists, first_line
 
 # %% ../../nbs/lib/data/output.ipynb #8cb8b3ad
 _FAILED_WRITE = ("os error", "file write failed", "unexpected pos", "iostream error")
@@ -173,7 +173,7 @@ def fill(made: Path, rows: Callable[[], Iterable[Row]]) -> None:
 
 def write_rows(rows: Sequence[Row], path: str | Path | None = None) -> None:
     "Write `rows` in the format that the suffix of `path` names; with no path, as JSON Lines on stdout."
-    _expect_lists(rows=rows)
+    expect_lists(rows=rows)
     if not (file := check_output(path)):
         return print_text(json_lines(rows))
     with replacing(file) as made:

@@ -16,7 +16,7 @@ from zipfile import ZipFile, is_zipfile
 
 from .cells import Unread
 from .markup import from_html
-from ..errors import SelfsumError, _from_extra
+from ..errors import SelfsumError, from_extra
 
 # %% ../../nbs/lib/data/pdf_and_word.ipynb #4c3cf6af
 MAX_UNPACKED = 2_000_000_000
@@ -40,7 +40,7 @@ _PARTS = {
 
 
 def word_text(path: Path, unread: Unread) -> str:
-    mammoth = _from_extra("mammoth", "documents", f"Reading {path}")
+    mammoth = from_extra("mammoth", "documents", f"Reading {path}")
     check_archive(path)
     with ZipFile(path) as archive, ZipFile(copy := BytesIO(), "w") as renamed:
         for name in (name for name in archive.namelist() if name.endswith((".xml", ".rels"))):
@@ -90,7 +90,7 @@ def _margins(page: list[Paragraph], number: int) -> dict[tuple[float, str], Para
 # %% ../../nbs/lib/data/pdf_and_word.ipynb #583686a7
 @cache
 def _dictionary() -> Any:
-    return _from_extra("spellchecker", "documents", "Reading a PDF").SpellChecker()
+    return from_extra("spellchecker", "documents", "Reading a PDF").SpellChecker()
 
 
 def _rejoined(text: str) -> str:
@@ -107,7 +107,7 @@ def _rejoined(text: str) -> str:
 
 
 def pdf_text(path: Path, unread: Unread) -> str:
-    pdfium = _from_extra("pypdfium2", "documents", f"Reading {path}")
+    pdfium = from_extra("pypdfium2", "documents", f"Reading {path}")
     with pdfium.PdfDocument(path) as file:
         pages = [_paragraphs(page, pdfium) for page in file]
         if file.get_formtype():

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .cells import plain
-from .columns import _roles, _standard
+from .columns import column_roles, standard_row
 from .files import SUFFIXES, FileSettings, Row, file_rows
 from .json_rows import from_columns
 from ..errors import SelfsumError
@@ -78,9 +78,9 @@ class Reader:
         while batch := list(islice(rows, self.ahead)):
             self.columns |= dict.fromkeys(name for row in batch for name in row)
             try:
-                self.roles = _roles(list(self.columns), self.settings, self.required)
+                self.roles = column_roles(list(self.columns), self.settings, self.required)
                 for row in batch:
-                    yield row, _standard(row, self.roles, done := done + 1, self.settings.markup)
+                    yield row, standard_row(row, self.roles, done := done + 1, self.settings.markup)
             except SelfsumError as error:
                 name = f"{self.source}: " if isinstance(self.source, PathLike) and str(self.source) != "-" else ""
                 titled = not self.roles and name.lower().endswith(("sv: ", ".xlsx: "))

@@ -22,7 +22,7 @@ from ..data.corpus import head, load_corpus
 from ..data.output import read_json, replacing
 from ..data.reading import Source
 from ..data.sources import SourceSettings
-from ..errors import SelfsumError, _from_extra, first_line, say
+from ..errors import SelfsumError, first_line, from_extra, say
 from ..models.card import drop_paths, public_name, stored_settings
 from ..models.devices import on_device
 from ..models.exported import is_exported, open_summarizer
@@ -37,7 +37,7 @@ _UNSTATED = {  # the converter asks for these settings, which only early checkpo
 
 
 def _convert(name: str, folder: Path, int8: bool) -> None:
-    converter = _from_extra("ctranslate2.converters", "export", "Exporting").TransformersConverter
+    converter = from_extra("ctranslate2.converters", "export", "Exporting").TransformersConverter
     with on_device("cpu"):
         model, tokenizer = load_writer(name), load_tokenizer(name)
     model.config.update(_UNSTATED.get(model.config.model_type, {}))

@@ -21,7 +21,7 @@ from ..data.files import FileSettings, Row
 from ..data.markup import Shown
 from ..data.output import fill, json_lines, print_text
 from ..data.reading import Reader
-from ..errors import SelfsumError, _no_bars, progress, say, speaks
+from ..errors import SelfsumError, no_bars, progress, say, speaks
 from .partial_output import Partial, State, collecting
 
 # %% ../../nbs/lib/inference/streaming.ipynb #1b274877
@@ -75,7 +75,7 @@ class Job(ABC):
                 self._opening = None
 
     def done(self, rows: Sequence[Row]) -> tuple[list[Row], Counter[str]]:
-        with _no_bars():
+        with no_bars():
             results = self.work(rows, counts := Counter(rows=len(rows)))
         for row, result in zip(rows, results, strict=True):
             if result.keys() & {"sentences", "words"}:  # offsets are of use only beside the texts that they point into

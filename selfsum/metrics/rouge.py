@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import _expect_lists, unknown
+from ..errors import expect_lists, unknown
 from .base import DEFAULTS, MetricSettings, Scores, f_score
 from .tokens import split_sentences
 from ..text.lexicon import stemmer, words
@@ -162,7 +162,7 @@ def rouge(
     variants: Sequence[str] = ("rouge1", "rouge2", "rougeL", "rougeLsum"),  # any of `VARIANTS`
 ) -> dict[str, list[float]]:
     "Each variant's F score for each summary, from 0 to 1."
-    _expect_lists(summaries=summaries, references=references, variants=variants)
+    expect_lists(summaries=summaries, references=references, variants=variants)
     for variant in variants:
         if variant not in VARIANTS:
             raise unknown("ROUGE variant", variant, VARIANTS)

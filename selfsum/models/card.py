@@ -16,7 +16,7 @@ from typing import Any, Literal
 from ..data.output import read_json, replacing
 from ..errors import SelfsumError
 from .length import prompt_for
-from .loading import _base_of, from_scratch, load_config, locate
+from .loading import base_of, from_scratch, load_config, locate
 from .tokens import Tokens, tokenize
 
 # %% ../../nbs/lib/models/card.ipynb #0c0ab51c
@@ -132,7 +132,7 @@ _T5_PROMPTS = {"summarizer": "summarize: ", "predictor": "Write an article based
 def _settings_file(name: str | Path) -> Path:
     "An adapter that has none takes its base's."
     file = Path(locate(name), "selfsum.json")
-    base = not file.exists() and not from_scratch(name) and _base_of(name)
+    base = not file.exists() and not from_scratch(name) and base_of(name)
     return _settings_file(base) if base else file
 
 

@@ -15,9 +15,9 @@ import torch
 import transformers
 
 from ..data.output import read_json
-from ..errors import SelfsumError, _from_extra, first_line, say
+from ..errors import SelfsumError, first_line, from_extra, say
 from .devices import device_named
-from .fingerprint import _of_file, weights_fingerprint
+from .fingerprint import file_fingerprint, weights_fingerprint
 from .kinds import CausalSummarizer, load_summarizer
 from .loading import load_config, locate
 from .summarizer import Summarizer
@@ -40,7 +40,7 @@ class Exported(Summarizer):
         for setting in ("weights", "length_decay_start"):
             if getattr(self.settings, setting) is not None:
                 raise SelfsumError(f"An exported model has no setting {setting}. Leave it out, or use the original.")
-        self._library = _from_extra("ctranslate2", "export", f"The exported model {name}")
+        self._library = from_extra("ctranslate2", "export", f"The exported model {name}")
         folder, config, device = Path(locate(name)), load_config(name), device_named(self.settings.device)
         kind = self._library.Translator if config.is_encoder_decoder else self._library.Generator
         where = {"device": "cuda", "device_index": device.index or 0} if device.type == "cuda" else {}
@@ -136,4 +136,4 @@ def fingerprint(name: str | Path) -> str:
     if not is_exported(name):
         return weights_fingerprint(name)
     file = Path(locate(name), WEIGHTS)
-    return _of_file(str(file), file.stat().st_mtime_ns)[:16]
+    return file_fingerprint(str(file), file.stat().st_mtime_ns)[:16]

@@ -19,7 +19,7 @@ from .loading import DEFAULT_MODEL, load_config, position_limit
 from .pointer.network import PointerConfig
 from .pointer.summarizer import PointerSummarizer
 from .summarizer import Summarizer
-from .tokens import Tokens, _templated, chat_frame, pad, predictor_frame, tokenize
+from .tokens import Tokens, chat_frame, pad, predictor_frame, templated, tokenize
 
 # %% ../../nbs/lib/models/kinds.ipynb #ce31b000
 class CausalSummarizer(Summarizer):
@@ -28,7 +28,7 @@ class CausalSummarizer(Summarizer):
     def _special_tokens(self) -> tuple[list[int], int]:
         self._frame, self._opening = chat_frame(self.tokenizer), ""
         if self.tokenizer.chat_template and self.tokenizer.is_fast:  # its last token may run on into the prompt
-            self._frame, self._opening = self._frame._replace(opening=[]), _templated(self.tokenizer, "user")[0]
+            self._frame, self._opening = self._frame._replace(opening=[]), templated(self.tokenizer, "user")[0]
         return self._frame.closing[-1:], self._frame.end
 
     def _longest_summary(self) -> int:

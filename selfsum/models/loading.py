@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['DEFAULT_MODEL', 'Precision', 'default_device', 'DocumentLimit', 'DeviceSettings', 'memory_advice', 'locate',
-           'is_pointer', 'load_config', 'load_tokenizer', 'load_model', 'load_writer', 'position_limit']
+           'is_pointer', 'loading_from', 'base_of', 'load_config', 'load_tokenizer', 'load_model', 'load_writer',
+           'position_limit']
 
 # %% ../../nbs/lib/models/loading.ipynb #854997fe
 import logging
@@ -105,7 +106,7 @@ def _not_about_tying(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def _loading(name: str | Path) -> Iterator[str]:
+def loading_from(name: str | Path) -> Iterator[str]:
     transformers.logging.disable_progress_bar()
     logging.getLogger("transformers.modeling_utils").addFilter(_not_about_tying)
     try:
@@ -126,9 +127,9 @@ def _loading(name: str | Path) -> Iterator[str]:
 _on_the_hub = cache(find_adapter_config_file)
 
 
-def _base_of(name: str | Path) -> str | None:
+def base_of(name: str | Path) -> str | None:
     "The base model, if `name` is an adapter."
-    with _loading(name) as source:
+    with loading_from(name) as source:
         file = (find_adapter_config_file if Path(source).is_dir() else _on_the_hub)(source)
     if not file:
         return None
@@ -139,19 +140,19 @@ def _base_of(name: str | Path) -> str | None:
 
 
 def load_config(name: str | Path) -> Any:
-    if base := _base_of(name):
+    if base := base_of(name):
         try:
             return load_config(base)
         except SelfsumError as error:
             raise SelfsumError(f"{error} It is the base of the adapter {name}.") from error
-    with _loading(name) as source:
+    with loading_from(name) as source:
         return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
 
 
 def load_tokenizer(name: str | Path) -> Any:
     "A tokenizer that pads and cuts on the right, whatever its checkpoint prefers."
-    base = _base_of(name)
-    with _loading(name) as source:
+    base = base_of(name)
+    with loading_from(name) as source:
         if base and not cached_file(source, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False):
             return load_tokenizer(base)
         tokenizer = transformers.AutoTokenizer.from_pretrained(
@@ -165,8 +166,8 @@ def load_tokenizer(name: str | Path) -> Any:
 
 
 def _read(name: str | Path, kind: Any, options: dict[str, Any]) -> Any:
-    if not (base := _base_of(name)):
-        with _loading(name) as source:
+    if not (base := base_of(name)):
+        with loading_from(name) as source:
             model, found = kind.from_pretrained(source, trust_remote_code=False, output_loading_info=True, **options)
         if missing := sorted(found["missing_keys"]):
             raise SelfsumError(f"{name} is of the wrong kind: as a {type(model).__name__} it lacks {missing[0]}.")
@@ -175,7 +176,7 @@ def _read(name: str | Path, kind: Any, options: dict[str, Any]) -> Any:
 
     plain = {key: value for key, value in options.items() if key not in ("quantization_config", "device_map")}
     model = _read(base, kind, plain)
-    with _loading(name) as source:
+    with loading_from(name) as source:
         try:
             handle = PeftModel.from_pretrained(model, source, torch_device="cpu")
         except RuntimeError as error:

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import GenerationConfig
 
-from ..errors import _expect_lists, progress
+from ..errors import expect_lists, progress
 from .card import own_settings, save_model
 from .decoders import Decoder, Seq2SeqDecoder
 from .length import endings, token_limits
@@ -256,7 +256,7 @@ class Summarizer:
 
     def __call__(self, documents: Sequence[str], batch_size: int = 16) -> list[str]:
         "A summary for each document, in order. A blank document gets an empty one."
-        _expect_lists(documents=documents)
+        expect_lists(documents=documents)
         self._check_readable(documents)
         summaries = [""] * len(documents)
         order = sorted((i for i, text in enumerate(documents) if text.strip()), key=lambda i: -len(documents[i]))

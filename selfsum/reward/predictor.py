@@ -21,7 +21,7 @@ from torch import Tensor
 
 from ..data.files import FileSettings
 from ..data.reading import pairs as _pairs
-from ..errors import SelfsumError, _expect_lists
+from ..errors import SelfsumError, expect_lists
 from ..models.fingerprint import weights_fingerprint
 from ..models.loading import DEFAULT_MODEL, Precision, memory_advice
 from ..models.predictor import Pair, Predictor, PredictorSettings
@@ -38,7 +38,7 @@ from ..text.words import split_units, split_words
 # %% ../../nbs/04_reward.ipynb #2ac8df18
 def summary_scores(predictor: Predictor, documents: Sequence[str], summaries: Sequence[str]) -> list[float]:
     "For each summary, the mean loss per document token that it saves against an empty one."
-    _expect_lists(documents=documents, summaries=summaries)
+    expect_lists(documents=documents, summaries=summaries)
     cases = list(zip(documents, summaries, strict=True))
     distinct = list(dict.fromkeys([*cases, *((document, "") for document in documents)]))
     targets = {document: predictor.target(document).body for document in set(documents)}

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..errors import _expect_lists
+from ..errors import expect_lists
 from ..models.fingerprint import weights_fingerprint
 from ..models.kinds import load_summarizer
 from ..models.loading import DEFAULT_MODEL, DeviceSettings, DocumentLimit, Precision, memory_advice
@@ -101,7 +101,7 @@ class Support:
 
     def explain_all(self, documents: Sequence[str], summaries: Sequence[str]) -> list[Supported]:
         "The support of each summary and of its words."
-        _expect_lists(documents=documents, summaries=summaries)
+        expect_lists(documents=documents, summaries=summaries)
         found: dict[tuple[str, str], Supported] = {}
         for document in dict.fromkeys(documents):
             pairs = zip(documents, summaries, strict=True)
