@@ -122,7 +122,7 @@ def test_the_tables_of_ratings_fill_from_studies(rows, tmp_path):
 def test_thesis_large_trains_the_predictors_that_it_uses(dataset, large):
     home = Home.at(dataset, "thesis-large")
     chain = {stage.name: stage for stage in stages(home)}
-    used = Path(chain["rl"].jobs[0].planned[0].predictor)
+    used = Path(chain["rl"].jobs[0].planned[0]["predictor"])
     assert ("predictor-large" in chain) == large and chain["predictor"].home.preset == "thesis"
     assert used == chain["predictor-large" if large else "predictor"].jobs[0].planned[1].folder
     assert (chain["paper"].home.dataset, chain["paper"].home.preset) == ("cnndm", "paper")
@@ -161,7 +161,7 @@ def test_a_typo_among_the_sizes_stops_the_chain_before_it_begins(sizes, advice, 
 def test_the_small_sizes_are_valid():
     home = reproduce.resize(Home.at("xsum", "thesis"), read_sizes(ROOT / "scripts/sizes/small.json"))
     (config,) = (stage.jobs[0].planned[0] for stage in stages(home) if stage.name == "rl")
-    assert (config.estimator, config.learning_rate, config.updates) == ("exact", 1e-5, 16)
+    assert (config["estimator"], config["learning_rate"], config["updates"]) == ("exact", 1e-5, 16)
 
 
 def test_the_cost_comes_from_a_trial_that_leaves_no_run(bart):

@@ -149,12 +149,8 @@ def _scores(name: str, rows: Sequence[Row], settings: MetricSettings, folder: Pa
     if folder is None or name in FAST:
         return compute(rows)
     chosen = {key: value for key, value in vars(settings).items() if key.startswith(name)}
-    recipe = [
-        version("selfsum"),
-        name,
-        chosen,
-        [weights_fingerprint(chosen[key]) for key in chosen if key.endswith("_model")],
-    ]
+    weights = [weights_fingerprint(chosen[key]) for key in chosen if key.endswith("_model")]
+    recipe = [version("selfsum"), name, chosen, weights]
     size = 200 if name in SLOW else len(rows)  # some of the others weigh a word by how many rows have it
     parts = [
         Scores(**kept(folder, [recipe, part], partial(lambda part: vars(compute(part)), part)))

@@ -94,7 +94,7 @@ def _human(homes: Homes) -> Iterator[Exhibit]:
     lines, rated = list[Line](), dict[str, Any]()
     listed = homes.of(["xsum"], ["thesis-large", "thesis"], bool)
     studies = {home: home.folder / "human" / "study.db" for home in listed}
-    found = {home: rated for home, study in studies.items() if (rated := ratings_in(study)) is not None}
+    found = {home: ratings for home, study in studies.items() if (ratings := ratings_in(study)) is not None}
     of_thesis = [home for home in studies if home.corpus == "xsum" and home.thesis]
     # Both presets build a study. The one to compare is the one that is rated, and of those the one with more systems.
     main = max(of_thesis, key=lambda at: (found[at].system.nunique() if at in found else 0, studies[at].exists()))

@@ -99,7 +99,7 @@ cnndm large SFT      15.753 40.231 0.647 0.194 59.516 0.966 14.206 18.316 0.170 
 cnndm large RL*      14.595 41.483 0.482 0.201 68.693 0.977 12.917 26.105 0.172 0.016 0.000 0.020 0.051 0.088
 cnndm large RL†      14.916 40.226 0.605 0.190 62.086 0.976 12.928 25.873 0.165 0.015 0.000 0.022 0.051 0.087
 """
-TABLE_6_2 = {row: a | _table(_TABLE_6_2_B, 3)[row] for row, a in _table(_TABLE_6_2_A, 3).items()}
+TABLE_6_2 = {row: left | _table(_TABLE_6_2_B, 3)[row] for row, left in _table(_TABLE_6_2_A, 3).items()}
 
 TABLE_6_4 = {
     system: dict(zip(("relevance", "consistency", "readability"), scores.split(), strict=True))
