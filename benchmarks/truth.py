@@ -23,7 +23,7 @@ from selfsum.report.comparison import lead
 from selfsum.report.truth_judge import TRUTH_JUDGE, passed
 from selfsum.runs.cache import kept
 from selfsum.text.sentences import sentences
-from selfsum.writing.composing import _keyed
+from selfsum.writing.composing import keyed
 
 CHUNK = 50  # documents that are summarized and stored together
 
@@ -86,7 +86,7 @@ def main() -> None:
             ]
         overlap = "{:.3f} [{:.3f}, {:.3f}]".format(*mean_interval(rouge(summaries, references)["rouge1"]))
         words, density = (fmean(habits(*pair)[name] for pair in pairs) for name in ("words", "density"))
-        quoted = fmean(_keyed(own.text) in _keyed(document) for document, text in pairs for own in sentences(text))
+        quoted = fmean(keyed(own.text) in keyed(document) for document, text in pairs for own in sentences(text))
         cells = [
             system,
             *judged,

@@ -47,8 +47,8 @@ SECTIONS = {
     ),
     "Verified and long summaries": (
         "inference.jobs writing.composing",
-        "With `verify`, or for `whole` documents, a summary is [put together](summarizing.qmd) from the sentences of "
-        "several drafts. `verify` also takes the checker's settings, and raises its default `threshold` to 0.8.",
+        "With `verify`, or for `whole` documents, a model's summary is [made](summarizing.qmd) from its drafts. "
+        "`verify` also takes the checker's settings, and for drafts raises its default `threshold` to 0.8.",
     ),
     "The checker": (
         "checking.checker checking.entailer",

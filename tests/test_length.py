@@ -21,8 +21,13 @@ LONG = "The council closed the old bridge on Monday after a survey found cracks.
         ("Orm won the big cup. Orm won the big match. Fans sang.", True, 50, "Orm won the big cup. Fans sang."),
         ("Mara Osei won. Fans cheered Mara Osei.", True, 50, "Mara Osei won. Fans cheered Mara Osei."),
         ("Orm won. It was ruled on by Mr.", False, 50, "Orm won."),
-        ("The ferry hit a sandbank at dawn, and the crew of the", False, 20, "The ferry hit a sandbank at dawn."),
-        ("Orm won 1-6-1-6-1-6-1-6-1-6-1-6 today.", True, 20, "Orm won."),
+        (
+            "The ferry hit a sandbank at dawn, and the crew of the",
+            False,
+            20,
+            "The ferry hit a sandbank at dawn, and the crew of...",
+        ),
+        ("Orm won 1-6-1-6-1-6-1-6-1-6-1-6 today.", True, 20, "Orm won..."),
         ("Osei won 6-4 6-4 6-4 and $2,000,000,000.", True, 20, "Osei won 6-4 6-4 6-4 and $2,000,000,000."),
         ("The rail strike is over", True, 20, "The rail strike is over."),
         ('She said: "We won."', True, 20, 'She said: "We won."'),
@@ -43,7 +48,7 @@ def test_any_text_comes_to_whole_sentences_with_no_loop(words, ended):
 
 
 @pytest.mark.parametrize("family", ["bart", "gpt2"])
-def test_a_model_that_never_ends_still_gives_a_sentence(family, request):
+def test_a_model_that_never_ends_gives_no_loop(family, request):
     (summary,) = selfsum.summarize([LONG], request.getfixturevalue(family), words=8)
     assert is_whole(summary) and not loops(summary) and len(summary.split()) <= 12
 

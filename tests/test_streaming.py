@@ -111,7 +111,7 @@ def test_a_killed_command_resumes_in_two_processes(commands):
 
 def test_each_process_works_only_on_its_own_chunks(commands, news, monkeypatch):
     worked = []
-    monkeypatch.setattr(Summarizer, "__call__", lambda _, texts, size: worked.extend(texts) or texts)
+    monkeypatch.setattr(Summarizer, "write", lambda _, texts, size: worked.extend(texts) or [("", False)] * len(texts))
     for name, value in {"processes": lambda: 2, "rank": lambda: 0, "from_first": lambda own: own}.items():
         monkeypatch.setattr(f"selfsum.runs.ranks.{name}", value)
     monkeypatch.setattr(

@@ -20,6 +20,7 @@ from ..checking.verdicts import Check
 from ..errors import SelfsumError
 from ..models.loading import memory_advice
 from ..models.predictor import Pair, Predictor
+from ..models.tokens import check_readable
 from ..reward.predictor import PredictorReward, RewardSettings, loss_changes, reduce_changes, summary_scores
 from ..reward.spans import Rewards, Span
 
@@ -77,6 +78,7 @@ def analyse(base: PredictorReward, settings: RewardSettings, document: str, summ
     with memory_advice("batch_tokens", "max_document_tokens"):
         reward = base.using(**settings.part(RewardSettings))
         predictor, weights = reward.predictor, reward.weights(document)
+        check_readable(predictor.tokenizer, [document, summary], "predictor")
         score, masked = _passes(base, replace(settings, **AFTERWARDS), document, summary)
         if masked:
             tokens = spans_of(predictor.source(summary).spans, reduce_changes(*masked, weights, settings))

@@ -27,7 +27,7 @@ from ..data.cells import MAX_CHARACTERS, plain
 from ..data.columns import standardize
 from ..data.files import Row
 from ..errors import SelfsumError, say
-from ..inference.jobs import Checking, Summarizing
+from ..inference.jobs import Checking, Summarizing, summary_job
 from ..inference.streaming import Job
 from ..models.loading import DeviceSettings
 from ..settings import Settings, bounded, convert
@@ -70,7 +70,7 @@ class Result(BaseModel):
 
 class Summary(Result):
     summary: str
-    sentences: list[Sentence] | None = Field(None, description="Given if the server was started with --verify.")
+    sentences: list[Sentence] | None = Field(None, description="Given if the server verifies.")
 
 
 class Verdicts(Result):
@@ -152,23 +152,22 @@ def create_app(summarizing: Job, checking: Job | None, settings: ServerSettings)
     return app
 
 # %% ../../nbs/lib/apps/server.ipynb #273e3d05
-def load_app(model: str, **settings: Any) -> FastAPI:
+def load_app(model: str | None, **settings: Any) -> FastAPI:
     "`settings` are those of `summarize`, of `check` and of `ServerSettings`."
     own = ServerSettings.of({name: settings.pop(name) for name in ServerSettings.names() if name in settings})
     checking = {name: settings[name] for name in CheckerSettings.names() if name in settings}
-    checks, verify = (
-        convert("checker", settings.get("checker", ""), str | None) is not None,
-        settings.get("verify", False),
-    )
-    if not convert("verify", verify, bool):
+    checks = convert("checker", settings.get("checker", ""), str | None) is not None
+    if not convert("verify", settings.get("verify", model is None), bool):
         theirs = checking.keys() - DeviceSettings.names()
         settings = {name: value for name, value in settings.items() if name not in theirs}
-    elif not checks:
-        raise SelfsumError("--verify needs a checker.")
-    return create_app(Summarizing(model, **settings), Checking(**checking) if checks else None, own)
+    job = summary_job(model, **settings)
+    if isinstance(job, Summarizing) and job.asked.long_documents == "cut":
+        limit = job.summarizer.settings.max_document_tokens
+        say(f"The model reads the first {limit:,} tokens of a document. --long-documents whole reads every part.")
+    return create_app(job, Checking(**checking) if checks else None, own)
 
 
-def serve(model: str, host: str, port: int, **settings: Any) -> None:
+def serve(model: str | None, host: str, port: int, **settings: Any) -> None:
     port = convert("port", port, int)
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
@@ -182,5 +181,6 @@ def serve(model: str, host: str, port: int, **settings: Any) -> None:
         listener.listen()
         if not ip_address(address).is_loopback:
             say("The server has no password, and other machines can reach it.")
-        say(f"Serving {model} at http://{f'[{host}]' if ':' in host else host}:{port}. Its API is described at /docs.")
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        say(f"Serving {model or 'selfsum'} at {url}. Its API is described at /docs.")
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -11,7 +11,17 @@ from typing import Annotated
 from typer import Argument, Option
 
 import selfsum
-from .options import DocumentColumn, Encoding, Sets, SkipRows, SummaryColumn, Words, gather
+from selfsum.cli.options import (
+    DocumentColumn,
+    Encoding,
+    LongDocuments,
+    Sets,
+    SkipRows,
+    SummaryColumn,
+    Verify,
+    Words,
+    gather,
+)
 from ..data.output import write_rows
 from ..errors import from_extra
 
@@ -34,16 +44,16 @@ def export(
 
 
 def serve(
-    model: Annotated[str, Argument(metavar="MODEL", help="A Hub id, or a model, run or exported folder.")],
+    model: Annotated[str | None, Argument(metavar="[MODEL]", help="A Hub id, or a model, run or export.")] = None,
     host: Annotated[str, Option(help="The address to listen on. By default only this machine's own.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any free port.")] = 8000,
     words: Words = None,
-    verify: Annotated[bool, Option("--verify", help="Give only sentences that the checker passes.")] = False,
+    verify: Verify = None,
     checker: Annotated[str | None, Option(help="A Hub id or a model folder; none does without /check.")] = None,
-    long_documents: Annotated[str | None, Option(help="cut (the default), or whole to read every part.")] = None,
+    long_documents: LongDocuments = None,
     batch_size: Annotated[int | None, Option(help="The most documents in one batch.")] = None,
     sets: Sets = None,
 ) -> None:
     "Answer POST /summarize, POST /check and GET /health over HTTP."
     settings = gather(**locals())
-    from_extra("selfsum.apps.server", "serve", "The server").serve(**settings)
+    from_extra("selfsum.apps.server", "serve", "The server").serve(settings.pop("model", None), **settings)

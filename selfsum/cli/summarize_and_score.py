@@ -11,7 +11,19 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import DocumentColumn, Encoding, File, Out, Sets, SkipRows, SummaryColumn, Words, run_job
+from selfsum.cli.options import (
+    DocumentColumn,
+    Encoding,
+    File,
+    LongDocuments,
+    Out,
+    Sets,
+    SkipRows,
+    SummaryColumn,
+    Verify,
+    Words,
+    run_job,
+)
 from ..data.columns import references_of
 from ..data.files import Row
 from ..data.output import other_columns
@@ -35,7 +47,7 @@ def _summarized(columns: Row, row: Row, result: Row, roles: Mapping[str, str], s
 def summarize(
     file: File,
     model: Annotated[
-        str | None, Option(help="A Hub id, a model folder or a run folder. By default FLAN-T5-small.")
+        str | None, Option(help="A Hub id, a model folder or a run. With none, the document's sentences are edited.")
     ] = None,
     out: Out = None,
     max_new_tokens: Annotated[int | None, Option(help="The longest summary, in tokens.")] = None,
@@ -51,14 +63,12 @@ def summarize(
     encoding: Encoding = None,
     skip_rows: SkipRows = None,
     words: Words = None,
-    verify: Annotated[
-        bool, Option("--verify", help="Give only sentences that the checker passes, with their evidence.")
-    ] = False,
-    checker: Annotated[str | None, Option(help="For --verify: a Hub id or a model folder.")] = None,
-    long_documents: Annotated[str | None, Option(help="cut (the default), or whole to read every part.")] = None,
+    verify: Verify = None,
+    checker: Annotated[str | None, Option(help="The model that verifies: a Hub id or a model folder.")] = None,
+    long_documents: LongDocuments = None,
 ) -> None:
     "Summarize each document of a file. Settings left out are the model's own."
-    run_job(locals(), lambda jobs, source, settings: jobs.Summarizing(**settings), ["document"], _summarized)
+    run_job(locals(), lambda jobs, source, settings: jobs.summary_job(**settings), ["document"], _summarized)
 
 
 def score(

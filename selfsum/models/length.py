@@ -12,9 +12,8 @@ from typing import Any
 
 import regex
 
-from ..text.lexicon import FUNCTION_WORDS
 from ..text.sentences import sentences
-from ..text.words import Word, ngrams, split_units
+from ..text.words import ngrams, split_units
 
 # %% ../../nbs/lib/models/length.ipynb #37b38127
 def token_limits(words: int, given: Mapping[str, Any]) -> dict[str, int]:
@@ -56,13 +55,6 @@ def is_whole(sentence: str) -> bool:
     return bool(_ENDS.search(sentence))
 
 
-def _closed(units: list[Word], text: str) -> str:
-    "The text of `units` as a sentence, less any last words that lead on to more."
-    while len(units) > 1 and (units[-1].key in FUNCTION_WORDS or not units[-1].key):
-        units = units[:-1]
-    return text[units[0].start : units[-1].end].rstrip(",;:-–—") + "."
-
-
 def whole_sentences(text: str, ended: bool) -> Iterator[str]:
     "The sentences of `text` that are complete and say something new. It `ended` unless the length cap cut it."
     found, said = sentences(text), ""
@@ -73,16 +65,14 @@ def whole_sentences(text: str, ended: bool) -> Iterator[str]:
             yield own if is_whole(own) else own.rstrip(",;:-–— ") + "."
 
 # %% ../../nbs/lib/models/length.ipynb #b9fb6230
-def _salvaged(text: str, words: int) -> str:
+def _unfinished(text: str, words: int) -> str:
     units = split_units(text)[:-1][: 3 * words // 2] or split_units(text)
     while len(units) > 1 and loops(text[: units[-1].end]):
         units = units[:-1]
-    clauses = [i for i, unit in enumerate(units, 1) if unit.text[-1] in ",;:" and 2 * i > len(units)]
-    closed = _closed(units[: max(clauses, default=len(units))], text) if units else ""
-    return closed[:-1] if is_whole(closed[:-1]) else closed
+    return text[units[0].start : units[-1].end].rstrip(".,;:-–—") + "..." if units else ""
 
 
 def endings(text: str, ended: bool, words: int) -> list[str]:
-    "Each way to end `text` on a whole sentence, the nearest to `words` first."
-    options = list(accumulate(whole_sentences(text, ended), "{} {}".format)) or [_salvaged(text, words)]
+    "Each way to end `text` on a whole sentence, the nearest to `words` first; or else `text` marked as unfinished."
+    options = list(accumulate(whole_sentences(text, ended), "{} {}".format)) or [_unfinished(text, words)]
     return sorted(options, key=lambda option: abs(len(split_units(option)) - words))

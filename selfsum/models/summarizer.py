@@ -254,18 +254,22 @@ class Summarizer:
         "The tokens chosen for one batch of documents, with the end token unless the length cap cut them."
         return self._delivered(documents, self._search(documents))
 
-    def __call__(self, documents: Sequence[str], batch_size: int = 16) -> list[str]:
-        "A summary for each document, in order. A blank document gets an empty one."
+    def write(self, documents: Sequence[str], batch_size: int = 16) -> list[tuple[str, bool]]:
+        "A summary for each document, in order, and whether it is unfinished. A blank document gets an empty one."
         expect_lists(documents=documents)
         self._check_readable(documents)
-        summaries = [""] * len(documents)
+        summaries = [("", False)] * len(documents)
         order = sorted((i for i, text in enumerate(documents) if text.strip()), key=lambda i: -len(documents[i]))
         with memory_advice("batch_size", "max_document_tokens"):
             for start in progress(range(0, len(order), batch_size), "Summarizing", unit="batch"):
                 batch = order[start : start + batch_size]
                 for i, ids in zip(batch, self.generate([documents[i] for i in batch]), strict=True):
-                    summaries[i] = self.text(documents[i], [token for token in ids if token != self.end])[0]
+                    text = self.text(documents[i], [token for token in ids if token != self.end])[0]
+                    summaries[i] = text, text.endswith("...") if self.settings.words else self.end not in ids
         return summaries
+
+    def __call__(self, documents: Sequence[str], batch_size: int = 16) -> list[str]:
+        return [summary for summary, _ in self.write(documents, batch_size)]
 
     def _longest_input(self) -> Tokens:
         "All that the model is given for a document that is over the limit."
