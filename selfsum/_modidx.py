@@ -2092,7 +2092,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'selfsum/runs/checkpoints.py'),
                                           'selfsum.runs.checkpoints.stop_requests': ( 'lib/runs/checkpoints.html#stop_requests',
                                                                                       'selfsum/runs/checkpoints.py')},
-            'selfsum.runs.damage': { 'selfsum.runs.damage._is_whole': ('lib/runs/damage.html#_is_whole', 'selfsum/runs/damage.py'),
+            'selfsum.runs.damage': { 'selfsum.runs.damage._is_damaged': ('lib/runs/damage.html#_is_damaged', 'selfsum/runs/damage.py'),
                                      'selfsum.runs.damage.damaged_file': ('lib/runs/damage.html#damaged_file', 'selfsum/runs/damage.py')},
             'selfsum.runs.folder': { 'selfsum.runs.folder.Run': ('lib/runs/folder.html#run', 'selfsum/runs/folder.py'),
                                      'selfsum.runs.folder.Run.__fspath__': ( 'lib/runs/folder.html#run.__fspath__',

@@ -18,7 +18,7 @@ from selfsum.data.files import FileSettings, read_rows
 from selfsum.data.markup import shown
 from selfsum.data.output import write_rows
 from selfsum.data.reading import column
-from selfsum.data.sources import SourceSettings
+from selfsum.data.sources import SourceSettings, name_rows, save_rows
 from selfsum.runs.folder import read_settings
 
 INPUTS, PUBLIC = ROOT / "tests/inputs", ROOT.parent / "shared/faults/public"
@@ -30,11 +30,12 @@ def documents(source, **settings):
     return column(source, "document", FileSettings(**settings))
 
 
-def word_file(path, body, notes=""):
+def word_file(path, body, notes="", numbering=""):
     space = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main" xmlns:m="math"'
     with ZipFile(path, "w") as archive:
         archive.writestr("word/document.xml", f"<w:document {space}><w:body>{body}</w:body></w:document>")
         archive.writestr("word/footnotes.xml", f"<w:footnotes {space}>{notes}</w:footnotes>")
+        archive.writestr("word/numbering.xml", f"<w:numbering {space}>{numbering}</w:numbering>")
     return path
 
 
@@ -118,6 +119,26 @@ def test_word_notes_fields_lists_and_hidden_text(tmp_path, capsys):
     assert "equations (1): a.docx" in capsys.readouterr().err
 
 
+def test_word_keeps_spaces_and_ruby_and_names_its_numbers(tmp_path, capsys):
+    paragraphs = [
+        run("\u3000Rain fell.  Fee:") + "<w:r><w:tab/></w:r>" + run("5\xa0m ") + "<w:r><w:br/></w:r>" + run("End "),
+        run("In ") + run("March", '<w:strike w:val="0"/><w:vanish/>') + run(" May", '<w:vanish w:val="false"/>'),
+        f"<w:r><w:ruby><w:rt>{run('kan')}</w:rt><w:rubyBase>{run('漢')}</w:rubyBase></w:ruby></w:r>",
+        '<w:pPr><w:numPr><w:ilvl w:val="1"/><w:numId w:val="1"/></w:numPr></w:pPr>' + run("Buy tiles"),
+    ]
+    numbering = '<w:abstractNum w:abstractNumId="0"><w:lvl w:ilvl="1"/></w:abstractNum>'
+    numbering += '<w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>'
+    file = word_file(tmp_path / "a.docx", "".join(f"<w:p>{runs}</w:p>" for runs in paragraphs), "", numbering)
+    assert documents(file) == ["Rain fell.  Fee:\t5\xa0m \nEnd\n\nIn May\n\n漢\n\nBuy tiles"]
+    assert "numbers of lists and headings (1): a.docx" in capsys.readouterr().err
+
+
+def test_double_spacing_does_not_cut_a_sentence(tmp_path):
+    lines = ["Ruling", "The court heard on Monday that the board had never asked", "Kofi about it.", "He left."]
+    (text,) = documents(pdf_file(tmp_path / "a.pdf", [[(600 - 28 * i, line) for i, line in enumerate(lines)]]))
+    assert text == "{}\n\n{}\n{}\n\n{}".format(*lines)
+
+
 def test_a_hyphen_at_the_end_of_a_line_stays_only_if_it_belongs_to_the_word(tmp_path):
     (text,) = documents(INPUTS / "hyphenated.pdf")
     assert {"Kellingford", "interrupt", "compensation", "well-known"} <= set(text.split())
@@ -156,6 +177,9 @@ def test_a_pdf_that_needs_a_password_says_so(tmp_path):
         "<s> the ferry sank . </s> <t> fog fell . </t>",
         "AT&T's R&D; see ?a=1&copy=2&para=3 & more &c.",
         "2*3*4 = 24, 2**3 + 4**2 = 24, *sighs*, f**k that s**t, rated **** or *****.",
+        "# Add them\n\ndef f(x):\n    return x * 2\n\nif __name__ == '__main__':\n    print(f(*args))",
+        'int main() {\n  printf("<b>%s</b>", s);\n}',
+        "# 1 fan of this show\n\nIt is *so* good",
         "my_list, __init__, _really_ and ____.",
         "  * one\n  * two\n\n1) three\r\n> four\n---\n\n\n# of items: 3\n\n#ferry ~5 or ~~6 [sic](1999)  ",
     ],
@@ -176,6 +200,19 @@ def test_plain_text_stays_exactly_as_it_is(text):
         ("<style>.a,#b{display:none}@media print{.c{display:none}}</style><p class=a>a<p class=c>Fog</p>", "Fog"),
         ("<ol start=3><li><p>a</li><li>b<ul><li>c</ul></ol>", "3. a\n\n4. b\n\nc"),
         ("<table><tr><td></td><td><p>0</p><p>or</p></td><td>0</td></tr></table>", "\t0 or\t0"),
+        ("<table><tr><td>a</td><!-- c --><td>b</td></tr></table>", "a\tb"),
+        (
+            "<table><tr><td></td><td><h1>Sale</h1><table><tr><td><p>One</p><p>Two</p></table></table>",
+            "Sale\n\nOne\n\nTwo",
+        ),
+        ("<style>.tab{display:none}.tab.open{display:block}</style><p class='tab open'>Fog</p>", "Fog"),
+        ("Ann: Hi <br>\nBo: In <del>March</del> May\nCy: Good\n\nDi: Bye", "Ann: Hi\nBo: In May\nCy: Good\n\nDi: Bye"),
+        ("**Sell?**\n\n[Bo]: no\n\nSee [this][1].\n\n[1]: https://example.org", "Sell?\n\n[Bo]: no\n\nSee this."),
+        (
+            "**Years**\n\n1999. Fog\n2005. Sun\n\nSo\n\n1. a\n1. b",
+            "Years\n\n1999. Fog\n\n2005. Sun\n\nSo\n\n1. a\n\n2. b",
+        ),
+        ("**Use** __init__, x^*, y^*\n```\nif f(a):\n    b\n```", "Use __init__, x^*, y^*\n\nif f(a):\n    b"),
         ("<div>" + "<font>" * 3000 + "Deep</div>", "Deep"),
         ('<html><body style="display:none">a</body></html>', ""),
         ("In ~~March~~ May, 2*3*4 is a List<String>.\nSo `a_b` is.", "In May, 2*3*4 is a List<String>.\nSo a_b is."),
@@ -255,6 +292,16 @@ def test_a_stored_run_reads_its_data_as_it_began(tmp_path):
         assert load_corpus(tmp_path / "a.jsonl", settings).train[0]["document"].startswith(start)
 
 
+def test_rows_that_a_run_saved_are_not_read_as_markup_again(tmp_path):
+    files = [tmp_path / f"{i}.md" for i in range(3)]
+    for file in files:
+        file.write_text(f"Café {file.stem} types `**bold**` and `&amp;`.", encoding="cp1252")
+    name, splits = name_rows(files, reading := {"encoding": "cp1252"})
+    save_rows(splits, reading | {"dataset": tmp_path / name})
+    given, saved = (load_corpus(source, SourceSettings(**reading)) for source in (files, tmp_path / name))
+    assert given.fingerprint() == saved.fingerprint() and "**bold** and &amp;" in saved.train[0]["document"]
+
+
 def points_into(result):
     "Whether the result has offsets, and each gives its text in the texts that came back."
     sentences = result["sentences"]
@@ -277,7 +324,7 @@ def test_offsets_point_into_the_texts_that_come_back(tmp_path, capsys, random_ch
     called = selfsum.check(*row.values(), checker)
     assert main(["check", str(file), "--checker", str(checker), "--out", str(tmp_path / "b.jsonl")]) == 0
     written = read_rows(tmp_path / "b.jsonl")[0]
-    assert "input_document" not in written
+    assert written["input_document"] == HTML
     for result in (printed, written, served, vars(called) | called.as_dict()):
         assert (result["document"], result["summary"]) == (SHOWN, "Work starts. It is May.") and points_into(result)
     assert "document" not in plain

@@ -174,6 +174,15 @@ def test_a_report_touches_only_what_a_report_wrote():
     assert (Path("history.csv").read_text(), Path("scatter.png").read_text()) == ("mine", "retouched")
 
 
+def test_a_report_without_a_record_is_replaced_only_if_no_rating_is_lost():
+    write_report(RATINGS, "report")
+    Path("report/.selfsum-report.json").unlink()
+    with pytest.raises(SelfsumError, match="not as a report left it"):
+        write_report(RATINGS.assign(value=3), "report")
+    write_report(pd.concat([RATINGS, RATINGS.assign(doc_id="2")]), "report")
+    assert len(read_rows("report/ratings.csv")) == 4
+
+
 def can_be_handed_on(folder):
     files = [file for file in Path(folder).iterdir() if file.is_file()]
     assert [file.name for file in files if os.fsencode(Path.cwd().parent) in file.read_bytes()] == []

@@ -96,6 +96,13 @@ def test_every_change_is_told_with_its_reason():
     assert "Since max_document_tokens is given for all models: summarizer_max_document_tokens 384 → none." in notes
 
 
+def test_a_name_for_all_models_says_that_it_replaces_a_files_value(tmp_path):
+    (tmp_path / "settings.json").write_text('{"dataset": "a.csv", "summarizer_max_document_tokens": 500}')
+    config, _, notes = plan_training({"config": "settings.json", "max_document_tokens": 256})
+    assert config.summarizer.writing["max_document_tokens"] == 256
+    assert "Since max_document_tokens is given for all models: summarizer_max_document_tokens 500 → none." in notes
+
+
 def test_a_capable_processor_gets_bf16_for_the_usual_models(monkeypatch):
     monkeypatch.setattr(derived, "cpu_has_bf16", lambda: True)
     cases = [{}, {"preset": "strong"}, {"preset": "plain"}, {"model": "other"}, {"reward": "letter-t"}]

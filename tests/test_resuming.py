@@ -7,6 +7,7 @@ import signal
 from functools import lru_cache, partial
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import transformers
 from test_train import same_weights
@@ -233,6 +234,28 @@ def test_a_damaged_result_is_made_again_or_named(trained, copied, capsys, name):
     damage()
     shutil.rmtree(run.checkpoints)
     assert main(command) == 1 and f"{name} is damaged" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_the_users_own_files_are_never_taken_for_damage(copied, capsys):
+    run, command = copied
+    shutil.rmtree(run.checkpoints)
+    for file in (run.model / "notes.json", run.model / "mine.pt", run.folder / "my_config.json"):
+        file.write_text("// mine")
+    assert main(command) == 0 and "damaged" not in capsys.readouterr().err
+
+
+def test_a_run_finished_on_files_that_were_read_otherwise_opens_and_goes_no_further(small, rows, tmp_path):
+    pd.DataFrame(rows[:12]).to_excel(data := tmp_path / "news.xlsx")
+    run = selfsum.train(data, **(small := small | {"updates": 1}))
+    changed = run.config | {"data_fingerprint": "as it was read then"}
+    (run.folder / "config.json").write_text(json.dumps(changed))
+    with pytest.raises(SelfsumError, match="data has changed"):
+        selfsum.train(data, **small)
+    del changed["markup"]
+    (run.folder / "config.json").write_text(json.dumps(changed))
+    assert selfsum.train(data, **small).finished
+    with pytest.raises(SelfsumError, match=r"data has changed.*`model` may name this one"):
+        selfsum.train(data, **small | {"updates": 2})
 
 
 def test_a_damaged_model_is_named_when_it_is_used(copied):

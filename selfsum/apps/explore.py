@@ -45,9 +45,8 @@ def load(options: str) -> tuple[PredictorReward, list[Row]]:
     "The reward and the examples. `options` is JSON: `predictor`, `dataset`, and settings of all kinds."
     settings = _START | json.loads(options)
     predictor, dataset = str(settings.pop("predictor", DEFAULT_MODEL)), str(settings.pop("dataset", "sample"))
-    reading, settings = split(settings, SourceSettings)
-    checkers = set(CheckerSettings.names()) - set(RewardSettings.names())
-    start = RewardSettings.of({name: value for name, value in settings.items() if name not in checkers})
+    reading, rewarding, _, misspelt = split(settings, SourceSettings, RewardSettings, CheckerSettings)
+    start = RewardSettings.of(rewarding | misspelt)
     if (checking := _checking(options)) and "checker" in settings:
         if isinstance(loaded := load_checker(checking), SelfsumError):
             raise loaded

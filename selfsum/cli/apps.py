@@ -16,7 +16,7 @@ import typer
 from ..apps.launch import LOCALHOST, PORT, launch
 from .options import DocumentColumn, Encoding, Sets, SkipRows, SummaryColumn, gather
 from ..errors import SelfsumError, say
-from ..settings import given
+from ..settings import given, split
 
 # %% ../../nbs/lib/cli/apps.ipynb #f9b90531
 apps = typer.Typer(no_args_is_help=True)
@@ -119,11 +119,8 @@ def rate(
     from selfsum.data.sources import SourceSettings
     from selfsum.human.building import open_study
 
-    others = _named(decoding) or {}
-    reading = given(document_column=document_column, summary_column=summary_column, encoding=encoding)
-    reading |= given(skip_rows=skip_rows) | {
-        name: others.pop(name) for name in SourceSettings.names() if name in others
-    }
+    columns = {"document_column": document_column, "summary_column": summary_column}
+    reading, others = split(gather(decoding, **columns, encoding=encoding, skip_rows=skip_rows), SourceSettings)
     texts = given(systems=_named(system), decoding=others or None, dataset=dataset, documents=documents)
     kind = given(pairwise=pairwise or None, sentences=sentences or None, checker=checker, seed=seed)
     store = open_study(study, **texts, **kind, **reading)

@@ -42,7 +42,7 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
 def _about_settings(error: Any) -> str:
     "Only the common settings are flags, so a flag that is unknown may well be a setting."
     flag, context = getattr(error, "option_name", ""), getattr(error, "ctx", None)
-    if not (flag.startswith("--") and context and any("--set" in own.opts for own in context.command.params)):
+    if not (flag.startswith("--") and context and any("--set" in option.opts for option in context.command.params)):
         return ""
     return f"\nA setting that has no flag is given as --set {flag[2:].replace('-', '_')}=VALUE."
 

@@ -18,9 +18,8 @@ from ..runs.folder import Run
 
 # %% ../../nbs/lib/cli/training.ipynb #b4f26e5a
 Dataset = Annotated[str | None, Option(help="xsum, cnndm, sample, a Hub id, a file or a folder.")]
-Preset = Annotated[
-    str | None, Option(help="quick, strong, thesis, thesis-large or paper. By default chosen by data set and hardware.")
-]
+_PRESETS = "quick, plain, strong, thesis, thesis-large or paper. By default chosen by data set and hardware."
+Preset = Annotated[str | None, Option(help=_PRESETS)]
 Model = Annotated[str | None, Option(help="The model to start from: a Hub id, a model folder or a run folder.")]
 Updates = Annotated[int | None, Option(help="Optimizer steps. A larger number continues a finished run.")]
 Seed = Annotated[int | None, Option(help="Seeds the order of documents and all sampling.")]

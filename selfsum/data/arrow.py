@@ -46,9 +46,7 @@ def stored_split(rows: Iterable[Row]) -> Any:
                 stream.write(pyarrow.record_batch(corpus_columns(batch), schema))
         file.flush()
         mapped = pyarrow.py_buffer(mmap(file.fileno(), 0, access=ACCESS_READ))
-    return Dataset(
-        pyarrow.ipc.open_stream(mapped).read_all(), fingerprint=uuid4().hex
-    )  # or it would copy all to hash it
+    return Dataset(pyarrow.ipc.open_stream(mapped).read_all(), fingerprint=uuid4().hex)  # hashing would copy it all
 
 # %% ../../nbs/lib/data/arrow.ipynb #b6424620
 class Rows(Sequence[Row]):

@@ -47,9 +47,9 @@ def plain(value: Any, where: str, depth: int = 0) -> Any:
     if isinstance(value, Mapping | list | tuple) and depth >= MAX_DEPTH:
         raise too_deep(where)
     if isinstance(value, Mapping):
-        return {plain(str(name), where): plain(own, where, depth + 1) for name, own in value.items()}
+        return {plain(str(name), where): plain(item, where, depth + 1) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(own, where, depth + 1) for own in value]
+        return [plain(item, where, depth + 1) for item in value]
     return None if type(value).__name__ in ("NAType", "NaTType") else value
 
 # %% ../../nbs/lib/data/cells.ipynb #d9ec24a1
@@ -82,11 +82,8 @@ def _guarded(text: str, has_role: bool) -> bool:
 
 def to_cell(value: Any, has_role: bool) -> Any:
     "`value` for a CSV file. Its column `has_role` if it holds documents, summaries or references."
-    if (
-        isinstance(value, list)
-        and len(value) <= 1
-        and all(isinstance(own, str) and listed(own) is None for own in value)
-    ):
+    short = isinstance(value, list) and len(value) <= 1
+    if short and all(isinstance(item, str) and listed(item) is None for item in value):
         value = "".join(value)
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)

@@ -52,10 +52,8 @@ def _named_in_errors(path: Path, settings: FileSettings) -> Iterator[None]:
         remedy = "Save it as UTF-8, or set --encoding, say to cp1252, if every file that you give has that encoding"
         raise SelfsumError(f"{path} cannot be read as {settings.encoding} ({error}). {remedy}.") from None
     except Exception as error:  # the libraries for workbooks, PDF and Parquet share no base class
-        locked = "Incorrect password" in str(error)  # PDFium's words, though it was given none
-        raise SelfsumError(
-            f"{path} cannot be read: {'it needs a password.' if locked else first_line(error)}"
-        ) from error
+        cause = "it needs a password." if "Incorrect password" in str(error) else first_line(error)  # PDFium's words
+        raise SelfsumError(f"{path} cannot be read: {cause}") from error
 
 
 def _opened(path: Path, settings: FileSettings) -> TextIO:

@@ -85,9 +85,9 @@ class _Scanner:
 def from_columns(table: Mapping[Any, Any]) -> list[dict[str, Any]] | None:
     "The rows of `table`, if it is a table of columns."
     columns = list(table.values())
-    if columns and all(isinstance(own, Mapping) and list(own) == list(columns[0]) for own in columns):
-        columns = [list(own.values()) for own in columns]
-    if not columns or not all(isinstance(own, list) and len(own) == len(columns[0]) for own in columns):
+    if columns and all(isinstance(cells, Mapping) and list(cells) == list(columns[0]) for cells in columns):
+        columns = [list(cells.values()) for cells in columns]
+    if not columns or not all(isinstance(cells, list) and len(cells) == len(columns[0]) for cells in columns):
         return None
     return [dict(zip(table, cells, strict=True)) for cells in zip(*columns, strict=True)]
 

@@ -9,6 +9,7 @@ __all__ = ['Shown', 'from_html', 'from_markdown', 'shown']
 import re
 from html import unescape
 from html.entities import html5
+from typing import Any
 
 # %% ../../nbs/lib/data/markup.ipynb #2dc895df
 _UNSEEN = """head, script, style, noscript, iframe, title, annotation, s, strike, del, [hidden], dialog:not([open]),
@@ -16,7 +17,9 @@ _UNSEEN = """head, script, style, noscript, iframe, title, annotation, s, strike
 _HIDING = re.compile(r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden)", re.I)
 _BLOCKS = """p, div, h1, h2, h3, h4, h5, h6, li, dt, dd, pre, blockquote, hr, table, caption, figcaption, address,
     section, article, aside, nav, header, footer, main, details, summary, legend, center, form, button, option"""
-_PARAGRAPH, _LINE, _RAISED = "\x1e", "\x1f", str.maketrans("0123456789+-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
+_PARAGRAPH, _LINE, _CELL, _SPACES, _KEPT_SPACES = "\x1e", "\x1f", "\ufdd4", " \t\xa0", "\ufdd1\ufdd2\ufdd3"
+_RAISED = str.maketrans("0123456789+-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")  # or 10⁶ would be 106
+_WITHIN = {"sup": _RAISED, "pre": str.maketrans(_SPACES + "\n", _KEPT_SPACES + _LINE)}
 
 
 class Shown(str):
@@ -27,31 +30,37 @@ def from_html(html: str) -> Shown:
     from selectolax.lexbor import LexborHTMLParser
 
     page = LexborHTMLParser(html)
-    rules = "}".join(re.sub(r"@[^{};@]*\{(?:[^{}]*\{[^{}]*\})*", "}", style.text()) for style in page.css("style"))
-    hiding = [rule.split("{")[0].split(",") for rule in rules.split("}") if _HIDING.search(rule)]
-    names = [name for some in hiding for name in some if re.fullmatch(r"\s*[a-z]*[.#][a-zA-Z][\w-]*\s*", name)]
+    sheet = "}".join(style.text() for style in page.css("style"))
+    rules = re.sub(r"@[^{};@]*\{(?:[^{}]*\{[^{}]*\})*", "}", sheet).split("}")
+    hiding = [name.strip() for rule in rules if _HIDING.search(rule) for name in rule.split("{")[0].split(",")]
+    names = [name for name in hiding if re.fullmatch(r"[a-z]*[.#][a-zA-Z][\w-]*", name) and sheet.count(name) == 1]
     styled = [node for node in page.css("[style]") if _HIDING.search(node.attributes["style"] or "")]
     for node in styled + page.css(", ".join([_UNSEEN, *names])):
         node.decompose()
     for node in page.css("br, input[type=checkbox]"):
         node.replace_with(_LINE if node.tag == "br" else "☒" if "checked" in node.attributes else "☐")
     for node in page.css("ol"):
-        start = int(stated) if (stated := node.attributes.get("start") or "").isdecimal() else 1
-        for number, item in enumerate((child for child in node.iter() if child.tag == "li"), start):
+        number = int(stated) - 1 if (stated := node.attributes.get("start") or "").isdecimal() else 0
+        for item in (child for child in node.iter() if child.tag == "li"):
+            number = int(stated) if (stated := item.attributes.get("value") or "").isdecimal() else number + 1
             item.insert_before(f"{_PARAGRAPH}{number}.\x1c")
     for node in page.css(_BLOCKS):
         node.insert_before(_PARAGRAPH)
         node.insert_after(_PARAGRAPH)
     for node in reversed(page.css("sup, pre, tr")):
-        row = "\x1d".join(" ".join(cell.text().split()) for cell in node.iter()) + _PARAGRAPH
-        raised = node.text().translate(_RAISED)  # or 10⁶ would be 106
-        node.replace_with({"tr": row, "sup": raised, "pre": node.text().replace("\n", _LINE)}[str(node.tag)])
-    text = re.sub(r"[ \t\n\r\f\xa0]+|\x1c\s*", " ", page.text().replace("\xad", "")).replace("\x1d", "\t")
-    paragraphs = (re.sub(f" ?{_LINE} ?", "\n", part).strip(" \n") for part in text.split(_PARAGRAPH))
-    return Shown("\n\n".join(filter(str.strip, paragraphs)))
+        cells = [cell.text() for cell in node.iter() if cell.tag in ("td", "th")]
+        if len(cells) > 1 and not node.css_first("table, h1, h2"):
+            cells = [_CELL.join(" ".join(cell.split()) for cell in cells)]
+        within = _WITHIN.get(str(node.tag))
+        node.replace_with(node.text().translate(within) if within else _PARAGRAPH.join([*cells, ""]))
+    text = re.sub(r"[ \t\n\r\f\xa0]+|\x1c[\s\ufdd1]*", " ", page.text().replace("\xad", ""))
+    text = re.sub(f" ?{_LINE} ?", "\n", text).translate(str.maketrans(_KEPT_SPACES, _SPACES))
+    paragraphs = (part.strip().replace(_CELL, "\t").rstrip() for part in text.split(_PARAGRAPH))
+    return Shown("\n\n".join(filter(None, paragraphs)))
 
 # %% ../../nbs/lib/data/markup.ipynb #fdd3baa1
-_UNCLOSED = "br hr img p div span font li tr td th dt dd html body meta link input wbr".split()
+_UNCLOSED = "br hr img p div span font li tr td th dt dd html body meta link input wbr option".split()
+_MASK = str.maketrans("*_", "\ufdd5\ufdd6")
 
 
 def _escaped(html: str) -> str:
@@ -69,22 +78,24 @@ def from_markdown(text: str) -> Shown:
     from markdown_it import MarkdownIt
 
     text = re.sub(r"(?s)\A---\n[\w-]+:.*?\n---\n|\[\^\d+\]:?", "", text.replace("\r\n", "\n"))
-    text = re.sub(r"(?a)(?<=\w)\*+(?=\w)", lambda stars: "\ufdd0" * len(stars[0]), text)
-    html = MarkdownIt("gfm-like", {"linkify": False, "breaks": True}).render(text)
-    return Shown(from_html(_escaped(html)).replace("\ufdd0", "*"))
+    text = re.sub(r"(?a)(?<=\w)\*+(?=\w)|\^\*|\b__[a-z]+__\b", lambda found: found[0].translate(_MASK), text)
+    parser: Any = MarkdownIt("gfm-like", {"linkify": False, "breaks": True})
+    parser.validateLink = re.compile(r"(?i)[/#@]|\w[.:][a-z+]").search
+    parser.add_render_rule("list_item_open", lambda _, tokens, i, *__: f'<li value="{tokens[i].info}">')
+    html = parser.render(text).replace('<li value="1">', "<li>")
+    return Shown(from_html(_escaped(html)).translate({mask: sign for sign, mask in _MASK.items()}))
 
 # %% ../../nbs/lib/data/markup.ipynb #429da7fe
 _MARKDOWN = re.compile(
     r"""(?<![\w*~])(\*\*|~~)(?=[^\s*~])[^\w\n*~]*+\w[^\n*~]*+(?<=\S)\1(?![\w*~])  # bold, or struck out
-    | \[[^][\n]*\]\((?:https?://|mailto:|\.*/)[^\s()]++[ )(]  # a link
-    | ^\#{1,6}\ (?!of\ )\S.*\n\r?\n | ^```\w*\r?$ | ^\|(?:\ ?:?-{3,}:?\ ?\|)+\r?$  # a heading, a fence or a table""",
+    | \[[^][\n]*\]\((?:https?://|mailto:|\.*/)[^\s()]++[ )(] | ^```\w*\r?$  # a link, or a fence
+    | ^(?!\#\ [a-z\d])\#{1,6}\ \S.*\n\r?\n | ^\|(?:\ ?:?-{3,}:?\ ?\|)+\r?$  # a heading, or a table""",
     re.M | re.X,
 )
-_OPENING = re.compile(r"\s*<(?:!doctype html|html|body|div|p|h[1-6])(?:>(?! [a-z])|\s+[\w-]+=)", re.I)
-_LAID_OUT = re.compile(r"</(?:p|div|h[1-6]|li|table|html|body|blockquote)>|<br ?/>|\S<br>|<br>(?! )", re.I)
-_INLINE = re.compile(
-    r"</(?:a|b|i|u|em|strong|span|font|sup|sub|del|strike|code|pre|script|style)>|<img src=|\w <s>\w", re.I
-)
+_OPENING = re.compile(r"(?i)\s*<(?:!doctype html|html|body|div|p|h[1-6])(?:>(?! [a-z])|\s+[\w-]+=)")
+_LAID_OUT = re.compile(r"(?i)</(?:p|div|h[1-6]|li|ol|ul|table|html|body|blockquote)>|<br ?/>|\S<br>|<br>(?! )")
+_INLINE = re.compile(r"(?i)</([abiu]|em|strong|span|font|su[pb]|del|strike|code|pre|script|style)>|<img src=|\w <s>\w")
+_PROGRAM = re.compile(r"\w\([^()\n]*\) ?[:{;]\r?\n[ \t]")  # a call or a definition above an indented line
 _ENTITY = re.compile(r"&(#\d{1,7}|#[xX][\da-fA-F]{1,6}|\w+);")
 
 
@@ -92,13 +103,16 @@ def shown(text: str) -> str:
     "What `text` shows, if it is HTML or Markdown."
     if isinstance(text, Shown):
         return text
-    if _MARKDOWN.search(text) and not _OPENING.match(text):
-        return from_markdown(text)
-    unquoted = re.sub(r"`[^`\n]+`", "", text)
-    if _OPENING.match(text) or _LAID_OUT.search(unquoted):
+    unquoted = re.sub(r"(?s)```.*?```|`[^`\n]+`", "", text)
+    if _OPENING.match(text) or (text.lstrip()[:1] == "<" and _LAID_OUT.search(unquoted) and not _MARKDOWN.search(text)):
         return from_html(_escaped(text))
-    if _INLINE.search(unquoted):
-        return from_html(f"<pre>{_escaped(text)}")  # its line breaks count
+    if _PROGRAM.search(unquoted) and not re.search("</(?:script|pre|code)>", text):
+        return text
+    if _MARKDOWN.search(text):
+        return from_markdown(text)
+    if _LAID_OUT.search(unquoted) or _INLINE.search(unquoted):
+        lines = from_html("<pre>" + re.sub(r"(?i) ?<br ?/?> ?\r?\n?", "\n", _escaped(text)))
+        return Shown(re.sub(r"(?<=\S)[ \xa0]+", " ", lines))
     whole = _ENTITY.sub(
         lambda found: unescape(found[0]) if found[1][0] == "#" else html5.get(found[0][1:], found[0]), text
     )

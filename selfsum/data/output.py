@@ -84,7 +84,7 @@ def replacing(path: Path | str) -> Iterator[Path]:
             _move(made, target)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-            with suppress(OSError):  # Windows removes it on release
+            with suppress(OSError):  # Windows removes it on release; elsewhere a writer that waits sees it go
                 lock.unlink()
 
 

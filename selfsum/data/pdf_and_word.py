@@ -30,7 +30,10 @@ def check_archive(path: Path) -> None:
             raise SelfsumError(f"{path} unpacks to {size:,} bytes; the limit is {MAX_UNPACKED:,}.")
 
 # %% ../../nbs/lib/data/pdf_and_word.ipynb #58488512
-_ALIKE = {b"vanish|dstrike": b"strike", b"fldSimple|dir|bdo": b"smartTag", b"cr|ptab": b"br"}
+_ALIKE = {b'(?:vanish|d?strike)(?= w:val="[0f][^>]*/>)': b"noProof", b"vanish|dstrike": b"strike", b"cr|ptab": b"br"}
+_ALIKE[b"fldSimple|dir|bdo|ruby|rubyBase"] = b"smartTag"
+_STYLES = ["br[type='page'] => br", "br[type='column'] => br"]
+_STYLES += [f"p:ordered-list({level}) => p.numbered:fresh" for level in range(1, 10)]
 _PARTS = {
     "headers and footers": rb"<w:(header|footer)Reference",
     "comments": rb"<w:commentReference",
@@ -50,9 +53,12 @@ def word_text(path: Path, unread: Unread) -> str:
             renamed.writestr(name, xml)
             for part in (part for part, sign in _PARTS.items() if re.search(sign, xml)):
                 unread[f"Word files' {part}"][path.name] = None
-    styles = {"style_map": "br[type='page'] => br\nbr[type='column'] => br", "include_default_style_map": False}
+    styles = {"style_map": "\n".join(_STYLES), "include_default_style_map": False}
     html = mammoth.convert_to_html(copy, convert_image=lambda _: [], include_embedded_style_map=False, **styles).value
-    return from_html(re.sub(r'<a href="#\w+note-ref-\d+">↑</a>', "", html).replace("\u2011", "-"))
+    if '<p class="numbered">' in html:
+        unread["Word files' automatic numbers of lists and headings"][path.name] = None
+    html = re.sub(r'<a href="#\w+note-ref-\d+">↑</a>|(?<= )<s>[^<]*</s> ', "", html)
+    return from_html("<pre>" + html.replace("\u2011", "-"))
 
 # %% ../../nbs/lib/data/pdf_and_word.ipynb #c1e0eb31
 Paragraph = tuple[float, str]  # its height on the page, from 0 to 1, and its text
@@ -61,17 +67,17 @@ _PAGE_NUMBER = re.compile(r"[-– ]*(?:[Pp]age )?(?:\d{1,3}|[ivx]{1,5})(?: ?(?:o
 
 
 def _paragraphs(page: Any, pdfium: Any) -> list[Paragraph]:
-    characters, found, above = page.get_textpage(), list[Paragraph](), None
+    characters, found, above, unended = page.get_textpage(), list[Paragraph](), 0.0, 0.0
     text = characters.get_text_range()
     for line in re.finditer(r"\S[^\r\n\ufffe]*\ufffe?", text):  # U+FFFE is a hyphen that ends a line
         place = pdfium.raw.FPDFText_GetCharIndexFromTextIndex(characters, line.start())
         _, bottom, _, top = characters.get_charbox(max(place, 0), loose=True)
-        words = line[0].replace("\ufffe", "-").rstrip()
-        if above is not None and (above - bottom < 1.9 * (top - bottom) and bottom - above < top - bottom):
+        words, size = line[0].replace("\ufffe", "-").rstrip(), top - bottom
+        if found and -size < above - bottom < (2.7 if abs(size - unended) < 0.3 else 1.9) * size:
             found[-1] = found[-1][0], f"{found[-1][1]}\n{words}"
         else:
             found.append((bottom / page.get_height(), words))
-        above = bottom
+        above, unended = bottom, size * (len(words) > 50 and words[-1] not in '.?!:"”')  # the size of such a line
     return found
 
 
@@ -81,9 +87,8 @@ def _margins(page: list[Paragraph], number: int) -> dict[tuple[float, str], Para
     for height, text in page:
         outermost = min(height - min(heights), max(heights) - height) < 0.005 and abs(height - 0.5) > 0.3
         if outermost and text.count("\n") < 2 and (len(page) > 1 or _PAGE_NUMBER.fullmatch(text)):
-            counted = [
-                f"{text[: n.start()]}<{int(n[0]) - number}>{text[n.end() :]}" for n in re.finditer(r"\d{1,4}", text)
-            ]
+            figures = re.finditer(r"\d{1,4}", text)
+            counted = [f"{text[: n.start()]}<{int(n[0]) - number}>{text[n.end() :]}" for n in figures]
             forms |= {(round(height, 2), form): (height, text) for form in [text, *counted]}
     return forms
 
@@ -119,11 +124,7 @@ def pdf_text(path: Path, unread: Unread) -> str:
         if running:
             unread["PDF files' running titles and page numbers"][path.name] = None
         if not (body := [found[1] for found in page if found not in running]):
-            unread["pages without text, which may be scans that need text recognition"][
-                f"{path.name} page {number}"
-            ] = None
+            unread["pages without text, such as scans before text recognition"][f"{path.name} page {number}"] = None
         text += "\n\n".join(body) + ("\n\n" if not body or body[-1][-1] in ".?!" else "\n")
-    text = re.sub(
-        r"(?<=[\w,;-])\n\n+(?=[a-z])", "\n", text.replace("\xad\n", "-\n")
-    )  # a sentence goes on in a new column
+    text = re.sub(r"(?<=[\w,;-])\n\n+(?=[a-z])", "\n", text.replace("\xad\n", "-\n"))  # a sentence spans two columns
     return _rejoined(text).replace("\xad", "").strip()

@@ -33,10 +33,8 @@ def _items(source: Any, role: str) -> Iterable[Any]:
         return (dict(zip(source.columns, cells, strict=True)) for cells in source.itertuples(index=False, name=None))
     if isinstance(source, Mapping):
         if (rows := from_columns(source)) is None:
-            keys = ", ".join(map(repr, islice(source, 5)))
-            raise SelfsumError(
-                f"A mapping must hold columns of equal length. Choose one of {keys}, or put a row in a list."
-            )
+            remedy = f"Choose one of {', '.join(map(repr, islice(source, 5)))}, or put a row in a list"
+            raise SelfsumError(f"A mapping must hold columns of equal length. {remedy}.")
         return rows
     if isinstance(source, bytes) or not isinstance(source, Iterable):
         raise SelfsumError(f"The {role} must be a text, a list, a table or a Path, not {type(source).__name__}.")
@@ -94,7 +92,7 @@ def take_reading(settings: dict[str, Any]) -> FileSettings:
 
 def column(source: Source, role: str, settings: FileSettings) -> list[Any]:
     "What plays `role` in each row of `source`."
-    others: dict[str, Any] = {f"{own}_column": None for own in ("document", "summary") if own != role}
+    others: dict[str, Any] = {f"{other}_column": None for other in ("document", "summary") if other != role}
     return [row[role] for _, row in Reader(source, replace(settings, **others), [role])]
 
 
@@ -105,8 +103,8 @@ def pairs(documents: Source, summaries: Source | None, settings: FileSettings) -
             raise SelfsumError("The summary must be a text, or the document a table or a Path that holds both.")
         rows = [row for _, row in Reader(documents, settings, ("document", "summary"))]
         return [row["document"] for row in rows], [row["summary"] for row in rows]
-    texts, own = column(documents, "document", settings), column(summaries, "summary", settings)
-    texts *= len(own) if len(texts) == 1 and isinstance(documents, str | PathLike) else 1
-    if len(texts) != len(own):
-        raise SelfsumError(f"There are {len(texts):,} documents for {len(own):,} summaries.")
-    return texts, own
+    texts, written = column(documents, "document", settings), column(summaries, "summary", settings)
+    texts *= len(written) if len(texts) == 1 and isinstance(documents, str | PathLike) else 1
+    if len(texts) != len(written):
+        raise SelfsumError(f"There are {len(texts):,} documents for {len(written):,} summaries.")
+    return texts, written

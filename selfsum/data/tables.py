@@ -35,7 +35,7 @@ def _header_place(rows: Sequence[Sequence[str]], roles: Roles) -> int:
     if rows and "document" in played[best] and scores[best][1] > 1:
         return best
     for i, (named, filled) in enumerate(scores):
-        widest = max((own for _, own in scores[:i]), default=0)
+        widest = max((width for _, width in scores[:i]), default=0)
         plain = named > 1 or (named == 1 and (filled > widest or widest == 1))
         if plain and scores[i] > scores[best] and max(map(len, rows[i])) <= 80:
             best = i
@@ -117,13 +117,14 @@ MAX_COLUMNS, MAX_SHEET_ROWS = 1_000, 1_048_576
 
 def _text(value: Any) -> str:
     text = "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    return re.sub("\r\n?|\v", "\n", re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), text))
+    text = re.sub("_x000[BD]_(?:\n|_x000A_)?", "\n", text)
+    return re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), text)
 
 
 def _sheet_rows(sheet: Any, path: Path, skip_rows: int) -> Iterator[tuple[int, list[str]]]:
     sheet.reset_dimensions()  # the size that a sheet declares may be wrong, or vast
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        if number > MAX_SHEET_ROWS or (values and any(own is not None for own in values[MAX_COLUMNS:])):
+        if number > MAX_SHEET_ROWS or (values and any(cell is not None for cell in values[MAX_COLUMNS:])):
             limits = f"{MAX_COLUMNS:,} columns and {MAX_SHEET_ROWS:,} rows"
             raise SelfsumError(f"{path}, row {number}: a cell lies beyond the limit of {limits}. Delete it.")
         if values and number > skip_rows and any(cells := list(map(_text, values[:MAX_COLUMNS]))):

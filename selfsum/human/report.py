@@ -60,6 +60,10 @@ def write_report(
             figure.savefig(made / f"{name}.png", dpi=150)
         digests = {file.name: _digest(file) for file in made.iterdir()}
         earlier = read_json(folder / _RECORD, "Choose another folder.") if (folder / _RECORD).exists() else {}
+        old, new = (place / "ratings.csv" for place in (folder, made))
+        if not earlier and old.is_file() and all((folder / f"{name}.png").is_file() for name in figures):
+            if {*old.read_bytes().splitlines()} <= {*new.read_bytes().splitlines()}:
+                earlier = {name: _digest(folder / name) for name in digests if (folder / name).is_file()}
         ours = {file for file in folder.glob("*") if file.name in earlier and _digest(file) == earlier[file.name]}
         if foreign := [file for file in sorted(folder.glob("*")) if file.name in digests and file not in ours]:
             raise SelfsumError(f"{foreign[0]} is not as a report left it. Move it away, or choose another folder.")

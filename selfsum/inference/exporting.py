@@ -68,10 +68,10 @@ def _compare(models: dict[str, str | Path], documents: Sequence[str], checker: s
     report["identical"] = sum(old == new for old, new in zip(*written.values(), strict=True))
     say(f"{report['identical']:,} of {len(documents):,} summaries are identical before and after.")
     if checker:
-        pairs = list(dict.fromkeys(pair for own in written.values() for pair in zip(documents, own, strict=True)))
+        pairs = list(dict.fromkeys(pair for side in written.values() for pair in zip(documents, side, strict=True)))
         checks = dict(zip(pairs, check([pair[0] for pair in pairs], [pair[1] for pair in pairs], checker), strict=True))
-        for when, own in written.items():
-            report[f"pass_rate_{when}"] = fmean(checks[pair].supported for pair in zip(documents, own, strict=True))
+        for when, side in written.items():
+            report[f"pass_rate_{when}"] = fmean(checks[pair].supported for pair in zip(documents, side, strict=True))
         say("The checker passes {pass_rate_before:.0%} before and {pass_rate_after:.0%} after.".format(**report))
     return report
 

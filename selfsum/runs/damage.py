@@ -7,6 +7,7 @@ __all__ = ['LOST_CHECKPOINT', 'damaged_file']
 
 # %% ../../nbs/lib/runs/damage.ipynb #a00ed051
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -18,17 +19,23 @@ LOST_CHECKPOINT = (
 )
 
 
-def _is_whole(path: Path) -> bool:
+_OURS = re.compile(
+    r"(?:(?:adapter_|generation_|tokenizer_)?config|(?:adapter_)?model(?:-\d+-of-\d+)?|tokenizer|vocab|selfsum|idf"
+    r"|comparison|own_summaries|trainer_state|optimizer|scheduler|rng_state(?:_\d+)?)(?:\.safetensors\.index)?"
+)
+
+
+def _is_damaged(path: Path) -> bool:
     try:
         if path.suffix == ".json":
             json.loads(path.read_bytes())
         elif path.suffix == ".safetensors":
             safe_open(path, "np")
     except (ValueError, SafetensorError):
-        return False
-    return path.suffix not in (".pt", ".pth") or zipfile.is_zipfile(path)
+        return True
+    return path.suffix in (".pt", ".pth") and not zipfile.is_zipfile(path)
 
 
 def damaged_file(folder: Path) -> Path | None:
-    "A file directly in `folder` that is not whole, if there is one."
-    return next((path for path in sorted(folder.glob("*")) if path.is_file() and not _is_whole(path)), None)
+    "A file of ours directly in `folder` that is not whole, if there is one."
+    return min((path for path in folder.glob("*.*") if _OURS.fullmatch(path.stem) and _is_damaged(path)), default=None)

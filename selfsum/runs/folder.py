@@ -135,18 +135,14 @@ class Run:
     def keep_apart(self, *models: str) -> None:
         "Refuse to write into the folder of a model that the run starts from."
         if {self.folder.resolve(), self.model.resolve()} & {Path(name).expanduser().resolve() for name in models}:
-            raise SelfsumError(
-                f"The run would overwrite a model that it starts from. Choose another `out` than {self.folder}."
-            )
+            raise SelfsumError(f"The run would overwrite a model that it starts from, in {self.folder}. Change `out`.")
 
     def check(self, stage: str, settings: Mapping[str, Any], terms: Terms | None = None) -> None:
         "Refuse a folder that is not a run, or a run that began with other settings."
         if not self.started:
             entries = [path for path in self.folder.glob("*") if path.name != ".lock" and path.suffix != ".partial"]
             if (entries or self.folder.is_file()) and not self._ours:
-                raise SelfsumError(
-                    f"{self.folder} exists and is not a run folder. Choose an empty or new one for `out`."
-                )
+                raise SelfsumError(f"{self.folder} exists and is not a run folder. Choose a new one for `out`.")
             return
         stored, terms = self.config, terms or Terms()
         found = list(differences(stored, {"stage": stage, **settings}, terms))
@@ -209,16 +205,13 @@ class Run:
         try:
             if self.started:
                 if self.config["data_fingerprint"] != fingerprint:
-                    raise SelfsumError(
-                        f"The data has changed since the run in {self.folder} began. Choose another `out`."
-                    )
+                    remedy = "Choose another `out`" + "; `model` may name this one" * self.model.exists()
+                    raise SelfsumError(f"The data has changed since the run in {self.folder} began. {remedy}.")
                 self._inspect()
             self._record(stage, settings, fingerprint, terms or Terms())
             self.checkpoints.mkdir(exist_ok=True)
             if self.closed and self.done not in (None, asked := self.config["updates"]):
-                say(
-                    f"The model is that of update {self.done}. Its checkpoints are gone, so it cannot go on to {asked}."
-                )
+                say(f"The model is that of update {self.done}. Without checkpoints it cannot go on to {asked}.")
             elif self.finished:
                 more = "" if self.closed else " A larger `updates` continues the run."
                 say(f"All {self.config['updates']} updates are done already.{more}")

@@ -8,6 +8,7 @@ __all__ = ['announce', 'claimed']
 # %% ../../nbs/lib/training/beginning.ipynb #aa1281ec
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from ..data.corpus import Corpus
@@ -34,14 +35,10 @@ def announce(
     device, preset = device_named(values["device"]), values["preset"]
     say("\n".join([f"{notes[0]} Device {device}. Run folder {run.folder}.", *notes[1:]]))
     if not run.finished:
-        work = (
-            f"{name}, {each['updates']:,} updates of {each['batch_size']} documents" for name, each in stages.items()
-        )
+        work = (f"{name}, {n['updates']:,} updates of {n['batch_size']} documents" for name, n in stages.items())
         say(f"The work: {'; then '.join(work)}.")
         if preset in ("thesis", "thesis-large", "paper") and sum(each["updates"] for each in stages.values()) > 500:
-            say(
-                f"The preset {preset} is a paper's full experiment, and can take days. The preset quick is far smaller."
-            )
+            say(f"The preset {preset} is a paper's full experiment, and can take days. quick is far smaller.")
     if preset == "quick" and device.type == "cuda":
         say("The preset quick is sized for a CPU. With 16 GB on the GPU, the preset strong trains a far larger model.")
 
@@ -73,9 +70,14 @@ def claimed(
     free += ["test_documents"] * (values.get("test_documents") == 0)  # no report is asked for
     filed, named, _ = gather(settings)
     values = {**values, "dataset": str(run.folder.absolute() / values["dataset"])} if rows else values
+    data, fingerprint = Path(values["dataset"]).expanduser(), corpus.fingerprint()
+    if run.finished and run.done == values["updates"] and (stored := run.config)["dataset"] == values["dataset"]:
+        earlier = not stored["markup"] and "markup" not in stored["asked"]  # it is older than that setting
+        if earlier and {file.suffix.lower() for file in [data, *data.rglob("*")]} & {".pdf", ".docx", ".xlsx"}:
+            fingerprint = stored["data_fingerprint"]
     with ExitStack() as held:
         rewards = {name: held.enter_context(in_use(function)) for name, function in (functions or {}).items()}
         terms = Terms({*filed, *named}, free, fingerprints, rewards, source_digest(functions or {}), reached)
-        with run.claim(values.get("role", "rl"), values, corpus.fingerprint(), terms):
+        with run.claim(values.get("role", "rl"), values, fingerprint, terms):
             save_rows(rows, values)
             yield

@@ -50,10 +50,8 @@ def _pairs(corpus: Corpus, config: FinetuneConfig, run: Run) -> tuple[Rows, list
     "The training and validation rows, each with a summary."
     train, validation = corpus.part(config.train_part), corpus.validation
     if config.summaries_from:  # for no more rows than training can reach
-        train, validation = (
-            head(train, config.updates * config.batch_size),
-            head(validation, config.validation_documents),
-        )
+        train = head(train, config.updates * config.batch_size)
+        validation = head(validation, config.validation_documents)
         rows = _own_summaries(train + validation, config, run)
         train, validation = (type(corpus.train).from_list(some) for some in (rows[: len(train)], rows[len(train) :]))
     remedy = "set summaries_from" if config.role == "predictor" else "use `selfsum train`, which needs none"

@@ -99,9 +99,8 @@ def plan_finetuning(settings: Mapping[str, Any]) -> tuple[FinetuneConfig, Run, l
         usual = {"train_part": "first_half"} | ({"mask_token": "random"} if role == "predictor" else {})
         chosen = (str(given.get(name, value)).strip("<>") for name, value in usual.items())
         run = Run("-".join([str(run.folder), *(value for value in chosen if value not in usual.values())]))
-    base = (
-        {} if _is_complete(settings) else supervised_values(given["preset"], str(given["dataset"]), given.get("model"))
-    )
+    preset, dataset = given["preset"], str(given["dataset"])
+    base = {} if _is_complete(settings) else supervised_values(preset, dataset, given.get("model"))
     return FinetuneConfig.of(_resumed(base, given, run, role) or base | given), run, [note]
 
 # %% ../../nbs/lib/training/planning.ipynb #12b81726
@@ -127,9 +126,8 @@ def _stage(reward: str, algorithm: str | None, functions: Mapping[str, Reward]) 
 
 def _of_object(reward: Reward, out: str | None) -> Table:
     "The settings that a reward given as an object stands for. A run that has begun keeps its name for it."
-    if not (about := declared(reward)) or (
-        out and Run(out).started and Run(out).config["reward"] == python_name(reward)
-    ):
+    began_so = out and Run(out).started and Run(out).config.get("reward") == python_name(reward)
+    if began_so or not (about := declared(reward)):
         return {"reward": python_name(reward)}
     return {**about.settings, "reward": name_of(reward)}
 
@@ -153,14 +151,15 @@ def plan_training(
         given = values
     else:
         values, changes = rl_values(given, functions)
+        for reason, cleared in role_values(filed, named):
+            changes |= {name: Change(reason, filed[name], None) for name in cleared if filed[name] and not given[name]}
     resumed = _resumed(values, given, run, "rl")
     config = TrainConfig.of(resumed or values)
     if python_terms(reward := config.reward.reward) and "reward" not in named:
         source = settings["config"] if "reward" in filed else run.folder
         raise SelfsumError(f"{source} names Python code as its reward. If you trust it, add --reward {reward!r}.")
-    plan_finetuning(
-        {"dataset": config.data.dataset, "preset": config.start.preset, "role": "summarizer", **config.start.finetune}
-    )
+    supervised = {"dataset": config.data.dataset, "preset": config.start.preset, "role": "summarizer"}
+    plan_finetuning(supervised | config.start.finetune)  # for its errors
     return config, run, [note, *([] if resumed else told(changes))]
 
 # %% ../../nbs/lib/training/planning.ipynb #7017132b

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from ..checking.checker import DEFAULT_CHECKER
-from ..data.sources import HUB_CORPORA
+from ..data.sources import CORPUS_NAMES
 from ..models.loading import DEFAULT_MODEL
 from ..models.pointer.network import POINTER
 from ..report.truth_judge import TRUTH_JUDGE
@@ -152,8 +152,7 @@ RL: dict[tuple[str, ...], Table] = {
 
 def corpus_of(dataset: str) -> str | None:
     "The public corpus or the sample that `dataset` stands for. A file or folder of a like name is neither."
-    by_hub_id = {hub_id: name for name, (hub_id, _) in HUB_CORPORA.items()}
-    return dataset if dataset in (*HUB_CORPORA, "sample") else by_hub_id.get(dataset)
+    return dataset if dataset == "sample" else CORPUS_NAMES.get(dataset)
 
 
 def preset_values(tables: Mapping[tuple[str, ...], Table], preset: str, dataset: str, *conditions: str) -> Table:

@@ -48,10 +48,8 @@ from .warm_start import drafts, imitate
 # %% ../../nbs/lib/training/train.ipynb #dbc696bd
 def _starts(config: TrainConfig) -> Iterator[tuple[Run, dict[str, Any]]]:
     "Each of chapter 2's runs that `config` starts from, with the settings that describe it."
-    dataset, named = config.data.dataset, {"summarizer": config.start.model}
-    for role, name in (
-        named | ({"predictor": config.reward.predictor} if config.reward.needs_predictor else {})
-    ).items():
+    dataset, predictor = config.data.dataset, config.reward.predictor if config.reward.needs_predictor else None
+    for role, name in given(summarizer=config.start.model, predictor=predictor).items():
         preset = stage_presets(config.start.preset, dataset)[role]
         if Path(name) == (folder := default_folder(dataset, preset, role)):
             yield Run(folder), {"dataset": dataset, "preset": preset, "role": role} | config.start.finetune
@@ -152,10 +150,8 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, functions: Mapping[str
     def warm_start() -> None:
         imitate(trainer.policy, drafts(config, train["document"], run), warm, rl)
 
-    training, monitor = (
-        (train["document"], train["references"] if supervised else ()),
-        partial(_monitor, report, paid_by, rows),
-    )
+    training = train["document"], train["references"] if supervised else ()
+    monitor = partial(_monitor, report, paid_by, rows)
     fit(trainer, training, held_out, run, monitor, warm_start if warm.warm_start_documents else None)
     if rank():
         return
