@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit
+from scipy.special import log_expit
 
 from selfsum.checking.checker import DEFAULT_CHECKER
 from selfsum.cli.options import gather
@@ -15,28 +15,29 @@ from selfsum.experiments.labelled import labelled_sets
 from selfsum.runs.folder import default_folder
 
 WEIGHTS = Path(__file__).parents[1] / "selfsum" / "checking" / "weights.json"
-TUNING = {"bump": None, "cliff_xsum": None, "frank_xsum": 20, "cliff_cnndm": 20, "summeval": 10}  # documents
-REPORTING = {"bump": None, "cliff_xsum": None, "frank_xsum": 50, "summeval": 50}
+# Each sample is the most documents of each set, and the most summaries or pairs of one document.
+FULL = {"bump": None, "cliff_xsum": None, "frank_xsum": 20, "cliff_cnndm": 20, "summeval": 10}, {}
+SMALL = {"bump": None, "cliff_xsum": 20, "summeval": 12}, {"bump": 2, "summeval": 2}
+CONVERSATIONS = {"diasumfact": None}, {"diasumfact": 2}
+REPORTING = {"bump": None, "diasumfact": None, "summeval": 12}, {"bump": 2, "diasumfact": 1}
+FALSE_ALARMS = 0.15  # the share of BUMP's true summaries, which people wrote, that the threshold may flag
 
 
-def fit(signals: list[list[dict[str, float]]], true: np.ndarray) -> dict:
-    "The likeliest weights, given that a summary is true only if each of its sentences is; and a threshold."
-    owners = np.array([i for i, own in enumerate(signals) for _ in own])
-    sentences = [sentence for own in signals for sentence in own]
-    names = sorted(sentences[0])
-    values = np.array([[sentence[name] for name in names] for sentence in sentences])
+def fit(signals: list[list[dict[str, float]]], true: list[bool], names: list[str], fixed: dict[str, float]) -> dict:
+    "`fixed`, and the likeliest weights for `names`, given that a summary is true only if each of its sentences is."
+    owners = np.array([i for i, some in enumerate(signals) for _ in some])
+    sentences = [sentence | {"bias": 1} for some in signals for sentence in some]
+    values = np.array([[sentence[name] for name in names] for sentence in sentences], dtype=float)
+    known = np.array([sum(weight * sentence[name] for name, weight in fixed.items()) for sentence in sentences])
 
-    def loss(theta: np.ndarray) -> float:
-        log_true = np.bincount(owners, log_expit(values @ theta[1:] + theta[0]), len(true))
+    def loss(weights: np.ndarray) -> float:
+        log_true = np.bincount(owners, log_expit(values @ weights + known), len(true))
         log_false = np.log(1e-3 - np.expm1(log_true))  # a few wholly copied summaries are labelled false
-        return -np.where(true, log_true, log_false).sum() + ((theta[1:] * values.std(0)) ** 2).sum()
+        return -np.where(true, log_true, log_false).sum() + ((weights * values.std(0)) ** 2).sum()
 
-    theta = minimize(loss, np.zeros(len(names) + 1)).x.round(3)
-    weakest = np.ones(len(true))
-    np.minimum.at(weakest, owners, expit(values @ theta[1:] + theta[0]))
-    # A false alarm counts as much as a miss.
-    threshold = min(np.arange(1, 100) / 100, key=lambda t: (weakest[true] < t).mean() + (weakest[~true] >= t).mean())
-    return {"weights": dict(zip(names, theta[1:], strict=True)), "bias": theta[0], "threshold": threshold}
+    bounds = [(None, None) if name in ("bias", "premise", "context") else (None, 0) for name in names]  # signs of error
+    found = minimize(loss, np.zeros(len(names)), bounds=bounds).x
+    return fixed | dict(zip(names, found.round(3).tolist(), strict=True))
 
 
 def main() -> None:
@@ -44,27 +45,53 @@ def main() -> None:
     flags.add_argument("data", help="a folder that holds judged/ and spans/")
     flags.add_argument("--checker", default=DEFAULT_CHECKER)
     flags.add_argument("--set", action="append", metavar="NAME=VALUE", help="any other setting of the checker")
+    flags.add_argument("--news", choices=["full", "small", "keep"], default="full", help="the news to fit on")
+    flags.add_argument("--premise-only", action="store_true", help="for a model too slow to read the context")
     flags.add_argument("--errors", action="store_true", help="then store its error rates on the reporting part")
     flags.add_argument("--out", type=Path, help="the folder that keeps the model's readings")
     arguments = flags.parse_args()
     folder = arguments.out or default_folder("judged", "quick", "checking")
     settings = gather(arguments.set, checker=arguments.checker)
-    if not (rows := [row for own in labelled_sets(arguments.data, "tune", TUNING).values() for row in own]):
-        flags.error(f"{arguments.data} holds none of the labelled sets")
+    news = labelled_sets(arguments.data, "tune", *(FULL if arguments.news == "full" else SMALL))
+    if "bump" not in news:
+        flags.error(f"{arguments.data} lacks judged/bump.jsonl")
 
     trial, stored = Trial(folder, **settings), json.loads(WEIGHTS.read_bytes())
-    entry = fit(trial.signals(rows), np.array([row["true"] for row in rows]))
-    stored.setdefault(trial.name, {})["premise and context" if trial.settings.context_words else "premise"] = entry
-    WEIGHTS.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
-    if arguments.errors:
-        trial, sets = Trial(folder, **settings), labelled_sets(arguments.data, "report", REPORTING).values()
-        rates = [errors(own, [check.supported for check in trial.checks(own)]) for own in sets]
-        entry["errors"] = {
-            name: [round(end(own[name].value for own in rates), 2) for end in (min, max)]
-            for name in ("wrong passes", "false alarms")
-        }
+    readings = ["premise", "context"] if trial.settings.context_words else ["premise"]
+    entry = stored.setdefault(trial.fingerprint, {"model": trial.name}).setdefault(" and ".join(readings), {})
+
+    def store(**values: object) -> Trial:
+        entry.update(values)
         WEIGHTS.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
-    print(f"Fitted on {len(rows)} summaries:", json.dumps(entry))
+        return Trial(folder, **settings)
+
+    def fitted(rows: list[dict], names: list[str], fixed: dict[str, float]) -> dict:
+        return fit(trial.signals(rows, readings), [row["true"] for row in rows], names, fixed)
+
+    readings = readings[:1] if arguments.premise_only else readings
+    if arguments.news == "keep":
+        weights = entry["weights"] | {"bias": entry["bias"], "conversation": 0}
+    else:
+        names = ["bias", "lacking", "novel", "reworded", *readings, *(f"{name} contradicts" for name in readings)]
+        weights = fitted([row for rows in news.values() for row in rows], names, {})
+    # Without the context, the checker serves the warm start of training, whose own threshold assumes no such weight.
+    if trial.settings.context_words and (talks := labelled_sets(arguments.data, "tune", *CONVERSATIONS)):
+        rows = [
+            row | {"summary": row["summary"][part["start"] : part["end"]], "true": not part["errors"]}
+            for row in talks["diasumfact"]
+            for part in row["sentences"]
+        ]
+        weights = fitted(rows, ["conversation"], weights)
+    trial = store(bias=weights.pop("bias"), weights=weights, errors=None)
+    checks = trial.checks([row for row in news["bump"] if row["true"]])
+    weakest = [min(sentence.support for sentence in check.sentences) for check in checks]
+    trial = store(threshold=int(100 * np.quantile(weakest, FALSE_ALARMS)) / 100)
+    if arguments.errors:
+        sets = labelled_sets(arguments.data, "report", *REPORTING).values()
+        rates = [errors(rows, [check.supported for check in trial.checks(rows)]) for rows in sets]
+        names = ["wrong passes", "false alarms"]
+        store(errors={name: [round(end(one[name].value for one in rates), 2) for end in (min, max)] for name in names})
+    print(json.dumps(entry))
 
 
 if __name__ == "__main__":

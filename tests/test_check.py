@@ -5,6 +5,8 @@ import io
 import json
 import math
 import re
+import shutil
+from itertools import product
 
 import nbformat
 import numpy as np
@@ -20,13 +22,17 @@ from selfsum.checking.calibration import Calibration
 from selfsum.checking.checker import DEFAULT_CHECKER, Checker
 from selfsum.checking.entailer import Entailer
 from selfsum.checking.evidence import premise
+from selfsum.checking.page import review_page
+from selfsum.checking.verdicts import Check, Verdict
 from selfsum.cli.main import main
 from selfsum.data.output import write_rows
 from selfsum.experiments.labelled import labelled_sets
 from selfsum.metrics.evaluation import metric_names
+from selfsum.text.words import Word
 
 pytest_plugins = ["browser"]
 
+STRONG = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
 DOCUMENT = "The council closed the old bridge on Monday. Ann Lee is the mayor. She blamed the rain. Buses go round."
 PAIRS = [(DOCUMENT, "The bridge shut."), ("Buses go round.", "A bus goes."), ("Rain.", "It is <mask> wet.")]
 
@@ -66,6 +72,29 @@ def test_a_seq2seq_model_is_read_by_the_first_token_of_its_answer(t5):
     assert found == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("family", "folder", "whole"),
+    [
+        (
+            "t5",
+            "plain",
+            'Rain fell.\n\nBased on the paragraph above can we conclude that "{}"?\n\nOPTIONS:\n- Yes\n- No',
+        ),
+        ("t5", "MiniCheck", "predict: Rain fell.</s>{}"),
+        ("nli", "MiniCheck", "Rain fell.</s>{}"),
+    ],
+)
+def test_a_prompt_is_tokenized_as_one_text_and_only_it_holds_special_tokens(request, tmp_path, family, folder, whole):
+    name = shutil.copytree(request.getfixturevalue(family), tmp_path / folder)
+    model, seen = Entailer(str(name), checker_answers="the,and" if family == "t5" else None), []
+    model.model.register_forward_pre_hook(lambda *call: seen.extend(call[-1]["input_ids"].tolist()), with_kwargs=True)
+    for claim in ("It is wet.", "It </s> is."):
+        model([("Rain fell.", claim)])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    assert seen[0] == tokenizer.encode(whole.format("It is wet."))
+    assert seen[1].count(tokenizer.eos_token_id) == seen[0].count(tokenizer.eos_token_id)
+
+
 def test_a_long_premise_is_cut_and_the_claim_is_still_read(t5):
     model, long = Entailer(t5, checker_answers="the,and", max_checker_tokens=128), DOCUMENT * 50
     first, same, other = model([(long, "Buses go."), (long + " More.", "Buses go."), (long, "The rain fell.")])
@@ -95,22 +124,37 @@ def test_a_model_without_fitted_weights_keeps_its_own_probability(nli):
     assert found.support == pytest.approx(math.prod(expected), abs=1e-6) and "has not been measured" in found.caution
 
 
+FITTED = json.loads((ROOT / "selfsum/checking/weights.json").read_bytes())
+FINGERPRINTS = {entry["model"]: fingerprint for fingerprint, entry in FITTED.items()}
+
+
 @pytest.mark.parametrize(
     ("model", "premises"),
     [
-        (DEFAULT_CHECKER, ["premise", "context"]),
-        (DEFAULT_CHECKER, ["premise"]),
+        *product([DEFAULT_CHECKER, STRONG], [["premise", "context"], ["premise"]]),
         ("cross-encoder/nli-deberta-v3-xsmall", ["premise"]),
     ],
 )
 def test_the_fitted_weights_pass_what_is_implied_and_flag_what_is_contradicted(model, premises):
-    calibration = Calibration.of(model, premises)
+    calibration = Calibration.of(FINGERPRINTS[model], premises)
 
     def support(odds):
         signals = dict.fromkeys(calibration.weights, 0) | dict.fromkeys(premises, odds)
         return calibration(signals | {f"{name} contradicts": max(-odds, 0) for name in premises})
 
-    assert calibration.bias and support(-6) < 0.5 <= calibration.threshold < support(6)
+    assert calibration.bias and support(-6) < 0.25 < calibration.threshold < 0.9 < support(6)
+
+
+def test_the_same_weights_have_one_fingerprint_in_any_folder_and_precision(nli, classifier, tmp_path):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(nli)
+    model.bfloat16().save_pretrained(tmp_path, max_shard_size="20KB")
+    transformers.AutoTokenizer.from_pretrained(nli).save_pretrained(tmp_path)
+    assert Checker(nli).fingerprint == Checker(tmp_path).fingerprint == Checker(nli, precision="bf16").fingerprint
+    others = (
+        Checker(classifier("contradiction", "entailment", "neutral", spread=0.4)),
+        Checker(nli, checker_answers="neutral"),
+    )
+    assert Checker(nli).fingerprint not in [other.fingerprint for other in others]
 
 
 def test_no_pair_is_read_twice_and_the_memory_is_bounded(nli, monkeypatch):
@@ -160,7 +204,8 @@ def command(nli, tmp_path, capsys):
     write_rows(ROWS, tmp_path / "in.jsonl")
 
     def run(*arguments):
-        status = main(["check", str(tmp_path / "in.jsonl"), "--checker", nli, "--threshold", "1", *map(str, arguments)])
+        flags = ["--checker", nli, "--threshold", "1", "--set", "markup=false", *map(str, arguments)]
+        status = main(["check", str(tmp_path / "in.jsonl"), *flags])
         return status, *capsys.readouterr()
 
     return run
@@ -207,6 +252,17 @@ def test_a_notebook_shows_the_sentence_beside_its_evidence(nli):
     assert '<mark class="doubted">Friday</mark>' in shown and 'old <mark class="match">bridge</mark> on Monday' in shown
 
 
+@pytest.mark.parametrize(
+    ("support", "doubted", "narrow"), [(0.98, [], 0), (0.78, [], 1), (0.98, [Word("It", 0, 2)], 1)]
+)
+def test_a_narrow_pass_looks_like_one(support, doubted, narrow):
+    check = Check(support, [Verdict("It sank.", 0, 8, support, True, [], doubted)], "", "It sank.")
+    page = review_page([check], [0])
+    assert (
+        page.count('"claim narrow"') == page.count("<b>Narrow pass:") == narrow and f"Narrow passes: {narrow}" in page
+    )
+
+
 def test_faithfulness_is_a_metric_only_when_asked_for(nli):
     summaries = ["Buses go round.", "Buses go round. The bridge shut.", ""]
     result = selfsum.evaluate(summaries, documents=[DOCUMENT] * 3, metrics="faithfulness", faithfulness_model=nli)
@@ -231,7 +287,14 @@ def test_chapter_12_measures_the_checker(execute, nli, t5, tmp_path, labelled):
         write_rows([row | {"summary": true, "edited": false} for row in documents], tmp_path / "d/judged/bump.jsonl")
         write_rows(marked, tmp_path / "d/judged/summeval.jsonl")
         write_rows([{"spans": []} | row for row in marked], tmp_path / "d/spans/cliff_xsum.jsonl")
-    execute("12_checking.ipynb", data="d", checker=nli, entailment_model=nli, support_model=t5)
+    execute(
+        "12_checking.ipynb",
+        data="d",
+        documents=dict.fromkeys(["bump", "summeval", "cliff_xsum", "frank_xsum"]),
+        checker=nli,
+        entailment_model=nli,
+        support_model=t5,
+    )
     shown = json.dumps([cell.get("outputs") for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells])
     shown = " ".join(re.sub(r"<[^>]*>", " ", shown).split())
     assert "There is no frank_xsum.jsonl" in shown and ("image/png" in shown) == labelled
@@ -244,7 +307,21 @@ def test_sets_that_share_articles_are_divided_together(tmp_path):
     for name, ids in {"judged/frank_xsum": range(10), "spans/cliff_xsum": range(2, 10, 2)}.items():
         write_rows([{"doc_id": i, "spans": []} for i in ids], tmp_path / f"{name}.jsonl")
     parts = [labelled_sets(tmp_path, part, {"cliff_xsum": None})["cliff_xsum"] for part in ("tune", "report")]
-    assert [[row["doc_id"] for row in rows] for rows in parts] == [[2], [4, 6, 8]]
+    assert [[row["doc_id"] for row in rows] for rows in parts] == [[2], [8, 6, 4]]
+
+
+def test_diasumfact_is_read_from_its_makers_file_and_each_part_has_both_kinds_of_talk(tmp_path):
+    marks = {"Ann paid.": "No Error", "Bob did.": "EntE"}
+    rated = {"sentence_annotations": [{"sentence": a, "annotation": [{"error_class": b}]} for a, b in marks.items()]}
+    talk = {"utterances": ["Ann: I paid.", "Bob: Good."], "annotations": {"one": rated, "two": rated}}
+    talks = {str(i): talk | {"dataset_name": ["QMSum", "SAMSum"][i % 2]} for i in range(30)}
+    (tmp_path / "annotations.json").write_text(json.dumps(talks))
+    for part, size in (("tune", 9), ("report", 21)):
+        rows = labelled_sets(tmp_path, part, {"diasumfact": None}, {"diasumfact": 1})["diasumfact"]
+        assert len(rows) == size and {row["doc_id"][0] for row in rows} == {"q", "s"} and not rows[0]["true"]
+    assert [rows[0]["summary"][one["start"] : one["end"]] for one in rows[0]["sentences"] if one["errors"]] == [
+        "Bob did."
+    ]
 
 
 def test_fitting_recovers_the_weights_that_made_the_labels(monkeypatch):
@@ -254,5 +331,5 @@ def test_fitting_recovers_the_weights_that_made_the_labels(monkeypatch):
     rng = np.random.default_rng(0)
     odds = rng.normal(size=(3000, 2))
     true = (rng.random(odds.shape) < 1 / (1 + np.exp(-1 - 2 * odds))).all(1)
-    found = fit([[{"premise": value} for value in row] for row in odds], true)
-    assert (found["bias"], found["weights"]["premise"]) == pytest.approx((1, 2), abs=0.2)
+    found = fit([[{"premise": value} for value in row] for row in odds], true, ["bias", "premise"], {})
+    assert (found["bias"], found["premise"]) == pytest.approx((1, 2), abs=0.2)

@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from selfsum.checking.calibration import Calibration
 from selfsum.checking.checker import Checker
 
 DOCUMENT = (
@@ -23,7 +24,7 @@ PLANTED = {  # a true sentence, the same with an error, and what should be doubt
     "number": ("Fourteen workers were taken to safety.", "Forty workers were taken to safety.", ["Forty"]),
     "date": ("The northern pier was closed on Monday.", "The northern pier was closed on Friday.", ["Friday"]),
     "negation": ("The pier is expected to reopen in June.", "The pier is not expected to reopen in June.", []),
-    "swapped roles": ("The authority has sued Kell Freight.", "Kell Freight has sued the authority.", []),
+    "swapped roles": ("The authority has sued Kell Freight.", "Kell Freight has sued the authority.", ["sued"]),
     "invented cause": (
         "A cargo ship hit the northern pier.",
         "A cargo ship hit the northern pier because its captain was asleep.",
@@ -44,6 +45,40 @@ def test_one_planted_error_fails_its_sentence_and_its_summary(checker, kind):
     assert good.supported and good.sentences[0].doubted == []
     assert [own.supported for own in bad.sentences] == [False, True] and bad.support < 0.5 < good.support
     assert [word.text for word in bad.sentences[0].doubted] == doubted
+
+
+@pytest.mark.parametrize(
+    ("document", "true", "false"),
+    [
+        (
+            "Customer: My train was cancelled. I paid £68 for a taxi.\nAgent: I am sorry. Send us the receipt.",
+            "The customer paid £68.",
+            "The agent paid £68.",
+        ),
+        (
+            "Ann Lee opened the school at the age of 40. Now 79, she has retired.",
+            "Ann Lee is 79.",
+            "Ann Lee retired at the age of 40.",
+        ),
+        ("The shop shuts at 18:00, after 11 hours.", "The shop shuts at 6pm.", "The shop shuts after 11 days."),
+        (
+            "A post made a claim. The pier is unsafe. Engineers have shown that this is false.",
+            "A post made a claim.",
+            "The pier is unsafe.",
+        ),
+        (
+            "Lucía Martínez has been elected mayor.",
+            "Martínez is the new mayor.",
+            "Luca Martnez has been elected mayor.",
+        ),
+    ],
+)
+def test_errors_that_share_all_their_words_with_the_truth_are_flagged(checker, document, true, false):
+    assert [check.supported for check in checker.check_all([document] * 2, [true, false])] == [True, False]
+
+
+def test_the_default_weights_are_known_by_their_fingerprint(checker):
+    assert checker.threshold == Calibration.of(checker.fingerprint, ["premise", "context"]).threshold != 0.5
 
 
 def test_a_pronoun_for_the_wrong_person_is_caught(checker):

@@ -126,7 +126,7 @@ DETAILS = (
         ("The Swedish buyer paid for about 50 boats in May 2021.", [], []),
         ("The UN may send one thousand tents.", [], []),
         ("Yesterday ann lee paid for boats.", [], []),
-        ("Ann Lee paid £3.5bn for 50 boats.", ["3.5bn", "50"], []),
+        ("Ann Lee paid £3.5bn for 50 boats.", ["£3.5bn", "50"], []),
         ("Ann Lee paid on Friday 3 June 2012.", ["Friday", "June", "2012"], []),
         ("Eva Marsh paid for boats in\nNorway.", ["Eva Marsh", "Norway"], []),
         ("On Monday Bob Holt of Sweden paid £3.5m for boats.", [], ["Bob Holt"]),
@@ -142,3 +142,98 @@ def test_details_are_compared_by_what_they_mean(claim, lacking, displaced):
 def test_only_a_whole_sentence_counts_as_copied():
     index = Index("Nobody believes that the pier is safe. Boats left.")
     assert [Claim(index, text, 90, 0).copied for text in ("boats\nleft .", "The pier is safe.")] == [1, None]
+
+
+@pytest.mark.parametrize(
+    ("stated", "same", "slips"),
+    [
+        ("$780m", ["780 million dollars", "US$780,000,000", "780m"], ["£780m", "780m euros"]),
+        ("\u22127C", ["-7°C", "minus seven degrees Celsius", "7C below zero", "-7"], ["7C", "-7F"]),
+        ("-£5", ["minus 5 pounds"], ["£5"]),
+        ("11 hours", ["eleven hours", "660 minutes", "11"], ["11 days", "11-year"]),
+        ("5km", ["5,000 metres", "3.1 miles"], ["5 miles", "5kg"]),
+        ("4%", ["four per cent"], ["4 percentage points"]),
+        ("18:00", ["6pm", "6 p.m", "6:00", "6.00pm"], []),
+    ],
+)
+def test_an_amount_is_its_number_its_sign_and_its_unit(stated, same, slips):
+    index = Index(f"The figure was {stated} in the end.")
+    for amount in [*same, *slips]:
+        claim = Claim(index, text := f"It was {amount} there.", 90, 180)
+        found = [[word.text for word in words] for words in (claim.doubts(text)[0], claim.slips(text))]
+        assert found == [[amount] * (amount in slips)] * 2
+
+
+@pytest.mark.parametrize(("time", "read", "lacking"), [("6pm", "18:00", 0), ("6am", "6am", 1), ("18:30", "18:30", 1)])
+def test_the_model_reads_a_time_as_the_document_writes_it(time, read, lacking):
+    claim = Claim(Index("The shop shuts at 18:00."), f"It shuts at {time}.", 90, 180)
+    assert (claim.hypothesis, claim.signals()["lacking"]) == (f"It shuts at {read}.", lacking)
+
+
+@pytest.mark.parametrize(
+    ("document", "claim", "slips"),
+    [
+        ("Lucía Martínez won the vote.", "Luca Martnez won.", ["Luca", "Martnez"]),
+        ("Lucía Martínez won the vote.", "Martinez won.", ["Martinez"]),
+        ("Voters chose Katherine Orr.", "They chose Catherine Orr.", ["Catherine"]),
+        ("Lee came from Argentina.", "Lee is Argentine.", []),
+        ("Orm beat Kell 2-1 on Monday.", "Kell beat Orm.", ["beat"]),
+        ("Orm lost 2-1 to Kell.", "Orm defeated Kell.", ["defeated"]),
+        ("Fans cheered Orm's 2-1 win over Kell.", "Orm were beaten by Kell.", ["were beaten"]),
+        ("The council has sued a shipping firm.", "The firm sued the council.", ["sued"]),
+        ("Orm beat Kell.", "Kell lost to Orm.", []),
+        ("The council has sued a firm.", "A firm was sued by the council.", []),
+        ("Orm beat Kell in May, and Kell beat Orm in June.", "Kell beat Orm.", []),
+        ("Ann married Bob.", "Bob married Ann.", []),
+        ("Eight guards were killed in clashes.", "Eight guards killed in clashes.", []),
+    ],
+)
+def test_a_misspelt_name_and_swapped_roles_are_slips(document, claim, slips):
+    assert [word.text for word in Claim(Index(document), claim, 90, 180).slips(claim)] == slips
+
+
+def test_an_age_from_another_time_is_displaced():
+    document = "Ann Lee opened the school at the age of 40. Now 79, she has retired from teaching."
+    claim = Claim(Index(document), text := "She has retired from teaching aged 40.", 90, 180)
+    assert [word.text for word in claim.doubts(text)[1]] == ["40"]
+
+
+def test_evidence_keeps_its_speaker():
+    document = "Agent: Hello. How can I help?\n[10:02] Dr. Lee: Hi there. I paid £68. It was late.\nAgent: Sorry."
+    claim = Claim(Index(document), "The £68 that was paid was late.", 90, 0)
+    evidence = claim.index.evidence(claim.cover)
+    assert claim.premises == {"premise": "Dr. Lee: I paid £68. It was late."} and claim.signals()["conversation"]
+    assert [document[start:end] for _, start, end in evidence] == ["Dr. Lee:", "I paid £68.", "It was late."]
+
+
+@pytest.mark.parametrize(
+    ("after", "cover"),
+    [
+        ("Cars queued. That was untrue.", [0, 1, 2, 3]),
+        ("Rain fell. " * 9 + "He denied that the pier is unsafe.", [1, 11]),
+    ],
+)
+def test_a_copied_sentence_is_read_with_whatever_may_reject_it(after, cover):
+    claim = Claim(Index(f"A post spread. The pier is unsafe. {after}"), "The pier is unsafe.", 90, 180)
+    assert claim.cover == cover and not claim.certain
+    assert Claim(Index("The pier is unsafe. " + "Rain fell. " * 9 + "He lied."), "The pier is unsafe.", 90, 180).certain
+
+
+@pytest.mark.parametrize(
+    ("copy", "after", "slip"),
+    [
+        ("The school will close.", "The council said the rumour was untrue.", True),
+        ("The water causes rashes.", "There is no evidence for this.", True),
+        ("Ann said that Holt took it.", "Holt denied this.", False),
+        ("Holt was in court.", "He denied that he took it.", False),
+    ],
+)
+def test_a_bare_copy_of_what_is_denied_at_once_is_a_slip(copy, after, slip):
+    assert bool(Claim(Index(f"{copy} {after}"), copy, 90, 180).slips(copy)) == slip
+
+
+def test_a_long_claim_gets_every_place_that_it_draws_on():
+    things = "anchors barrels candles drums engines flags gloves hammers jackets kettles".split()
+    document = " Rain fell. ".join(f"They sold {thing} {'and so on ' * 7}all day." for thing in things)
+    claim = Claim(Index(document), "They sold " + ", and then some ".join(things), 90, 180)
+    assert len(claim.cover) == 10 and all(thing in claim.premises["context"] for thing in things)

@@ -143,9 +143,8 @@ def test_verdicts_kept_texts_and_words_that_were_not_measured(bart, random_check
     verdicts = selfsum.check(document, summary, random_checker).sentences
     expect(page.locator(".claim > :first-child p")).to_have_text([own.text for own in verdicts])
     for claim, own in zip(page.locator(".claim").all(), verdicts, strict=True):
-        expect(claim).to_contain_text(
-            f"{'Supported' if own.supported else 'Not supported'} · support {own.support:.2f}"
-        )
+        heading = "Narrow pass: read the evidence" if own.narrow else "Supported" if own.supported else "Not supported"
+        expect(claim).to_contain_text(f"{heading} · support {own.support:.2f}")
         expect(claim.locator("> :last-child p")).to_have_text([sentence.text for sentence in own.evidence])
     expect(page.locator(".claim .doubted").last).to_have_css("text-decoration-style", "wavy")
     assert_legible(page)

@@ -21,10 +21,10 @@ class Calibration:
     errors: Mapping[str, Sequence[float]] | None = None  # the lowest and highest rates among the held-out sets
 
     @classmethod
-    def of(cls, model: str, premises: list[str]) -> "Calibration":
-        fitted = json.loads(files("selfsum.checking").joinpath("weights.json").read_bytes())
+    def of(cls, fingerprint: str, premises: list[str]) -> "Calibration":
+        fitted = json.loads(files("selfsum.checking").joinpath("weights.json").read_bytes()).get(fingerprint, {})
         raw = {"weights": dict.fromkeys(premises, 1 / len(premises))}
-        return cls(**fitted.get(model, {}).get(" and ".join(premises), raw))
+        return cls(**fitted.get(" and ".join(premises), raw))
 
     def __call__(self, signals: Mapping[str, float]) -> float:
         total = self.bias + sum(weight * signals[name] for name, weight in self.weights.items())
@@ -36,6 +36,6 @@ class Calibration:
             return "A pass is no proof, and how often this checker is wrong with these settings has not been measured."
         wrong, alarms = ("{:.0%} to {:.0%}".format(*self.errors[name]) for name in ("wrong passes", "false alarms"))
         return (
-            f"A pass is no proof. On sets of news summaries that people labelled, {wrong} of those that passed had an "
+            f"A pass is no proof. On sets of summaries that people labelled, {wrong} of those that passed had an "
             f"error, the more so the worse the summarizer, and {alarms} of the true ones were flagged."
         )

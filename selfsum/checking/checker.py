@@ -9,7 +9,7 @@ __all__ = ['DEFAULT_CHECKER', 'CheckerSettings', 'Checker']
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 from os import PathLike
 from typing import Any
 
@@ -19,7 +19,7 @@ from .calibration import Calibration
 from .claims import Claim
 from .entailer import Entailer, EntailerSettings, Reading
 from .evidence import indexed
-from .verdicts import Check, Verdict
+from .verdicts import SURE, Check, Verdict
 from ..errors import SelfsumError
 from ..settings import bounded
 from ..text.sentences import sentences
@@ -38,6 +38,9 @@ class CheckerSettings(EntailerSettings):
     threshold: float | None = bounded(None, 0, 1)
 
 # %% ../../nbs/12_checking.ipynb #d24aa0a1
+_AFTER_A_SLIP = 0.2
+
+
 class Checker:
     "Says of each sentence of a summary whether its document supports it."
 
@@ -45,7 +48,9 @@ class Checker:
         self.settings = CheckerSettings.of(settings | {"checker": checker})
         self.name = self.settings.checker
         self._entailer = Entailer(self.name, **self.settings.part(EntailerSettings))
-        self._calibration = Calibration.of(self.name, ["premise", "context"][: 2 if self.settings.context_words else 1])
+        self._readings = ["premise", "context"] if self.settings.context_words else ["premise"]
+        self.fingerprint = self._entailer.fingerprint
+        self._calibration = Calibration.of(self.fingerprint, self._readings)
         if self.settings != CheckerSettings(checker=self.name, **self.settings.part(EntailerSettings)):
             self._calibration = replace(self._calibration, errors=None)  # they were measured with the defaults
         self.threshold = self._calibration.threshold if self.settings.threshold is None else self.settings.threshold
@@ -57,26 +62,31 @@ class Checker:
     def _read(self, pairs: Sequence[tuple[str, str]]) -> list[Reading]:
         return self._entailer.read(pairs)
 
-    def _signals(self, claims: Sequence[Claim]) -> list[dict[str, float]]:
-        pairs = [(premise, claim.text) for claim in claims for premise in claim.premises.values()]
+    def _signals(self, claims: Sequence[Claim], names: Sequence[str]) -> list[dict[str, float]]:
+        pairs = [(claim.premises[name], claim.hypothesis) for claim in claims for name in names]
         readings, found = iter(self._read(pairs)), [claim.signals() for claim in claims]
-        for claim, signals in zip(claims, found, strict=True):
-            for name in claim.premises:
-                signals[name], against = next(readings)
-                signals[f"{name} contradicts"] = 0 if against is None else float(np.logaddexp(0, against))
+        for signals, name in product(found, names):
+            signals[name], against = next(readings)
+            signals[f"{name} contradicts"] = 0 if against is None else float(np.logaddexp(0, against))
         return found
 
     def _supports(self, claims: Sequence[Claim]) -> dict[Claim, float]:
-        read = [claim for claim in claims if claim.cover and claim.copied is None]
-        settled = {claim: float(claim.copied is not None) for claim in claims}  # copied, or with a blank document
-        return settled | dict(zip(read, map(self._calibration, self._signals(read)), strict=True))
+        supports = {claim: float(claim.certain) for claim in claims}  # a blank document supports nothing
+        read = [claim for claim in claims if claim.cover and not claim.certain]
+        names = [name for name in self._readings if name in self._calibration.weights]
+        for claim, signals in zip(read, self._signals(read, names), strict=True):
+            rejected = claim.copied is not None and signals["premise"] < 0  # not implied even by its own words
+            most = _AFTER_A_SLIP if rejected or claim.slips(claim.text) else 1
+            supports[claim] = min(self._calibration(signals), most)
+        return supports
 
     def _verdict(self, sentence: Word, claim: Claim, support: float, cover: Sequence[int]) -> Verdict:
-        supported = support >= self.threshold
         lacking, displaced = claim.doubts(sentence.text)
-        doubted = sorted(lacking if supported else lacking + displaced, key=lambda word: word.start)
+        doubted = lacking + (displaced if support < max(SURE, self.threshold) else [])
+        doubted += [slip for slip in claim.slips(sentence.text) if not any(a <= slip.start < b for _, a, b in doubted)]
         doubted = [Word(text, sentence.start + start, sentence.start + end) for text, start, end in doubted]
-        return Verdict(*sentence, support, supported, [claim.index.sentences[i] for i in sorted(set(cover))], doubted)
+        doubted.sort(key=lambda word: word.start)
+        return Verdict(*sentence, support, support >= self.threshold, claim.index.evidence(cover), doubted)
 
     def check_all(self, documents: Sequence[str], summaries: Sequence[str]) -> list[Check]:
         "A check of each summary against its document."

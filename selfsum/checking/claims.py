@@ -8,15 +8,38 @@ __all__ = []
 # %% ../../nbs/lib/checking/claims.ipynb #40698e04
 import math
 import re
+from collections import Counter
 from statistics import fmean
 
 from .evidence import Index
-from .facts import doubts
+from .facts import doubts, restated, slips
+from .roles import swapped
 from .wording import content, plain, recased, stems
 from ..text.words import Word, ngrams
 
 # %% ../../nbs/lib/checking/claims.ipynb #8c683ea1
+_REJECTS = re.compile(
+    r"(?i)\b(?:false|untrue|wrong|incorrect|myth|hoax|fake|debunk|dispro[ov]|refut|den(?:y|ie)|reject|baseless|unfounded"
+    r"|rumou?r|mislead|lies?\b|nonsense|retract|mistake|otherwise|no (?:evidence|truth|such)|in (?:fact|reality)"
+    r"|never happened)|(?:not|n't) (?:true|so[.,]|the case|correct|accurate|happen)"
+)
+_THAT = r"(?:this|that|it|the (?:claim|rumou?r|story|report|allegation)s?)"
+_DENIAL = re.compile(
+    rf"(?i)\b(?:{_THAT}(?:'s| is| was| are| were| proved) (?:false|untrue|not true|baseless|unfounded|a hoax|a myth)"
+    rf"|(?:denie[sd]|debunked|refuted|disproved|no (?:evidence|truth) (?:for|of|in|to)) {_THAT})[.,;]"
+)
+_REPORTS = re.compile(r"(?i)\b(?:sa[iy]|claim|alleg|accus|told|according|report|suggest|believ|rumou?r|ask)|[\":]")
+_USUAL_WORDS = 25
 _PRONOUN = re.compile(r"\W*(?:he|she|it|they|his|her|its|their)\b", re.IGNORECASE)
+
+
+def _dispute(index: Index, place: int) -> list[int]:
+    "`place`, with the sentences that may reject what it says and those that lead up to them."
+    terms, near = set(content(index.texts[place])), range(max(place - 1, 0), min(place + 4, len(index.texts)))
+    shared = Counter(i for term in terms for i in index.places.get(term, []))
+    alike = [i for i, count in shared.most_common(4) if 2 * count >= len(terms)]
+    against = [i for i in {*near, *alike} - {place} if _REJECTS.search(index.texts[i])]
+    return sorted({place, *against, *(i for i in near if any(i < j for j in against if j in near))})
 
 
 class Claim:
@@ -25,11 +48,16 @@ class Claim:
     def __init__(self, index: Index, text: str, premise_words: int, context_words: int) -> None:
         self.index, self.text = index, recased(plain(text), index.capitals)
         self.copied = index.positions.get(self.text.casefold())
-        self.cover = index.cover(self.text, premise_words) if self.copied is None else [self.copied]
-        self.premises = {"premise": index.text(self.cover)}
-        if context_words and self.cover:
-            self.premises["context"] = index.text(index.context(self.text, self.cover, context_words))
-        self._widest = self.premises.get("context", self.premises["premise"])
+        if self.copied is None:
+            room = round(context_words * min(max(len(self.text.split()) / _USUAL_WORDS, 1), 1.6))
+            first, self.cover = (index.cover(self.text, words) for words in (premise_words, max(room, premise_words)))
+            wider = index.context(self.text, self.cover, room) if room and first else first
+        else:
+            first = wider = self.cover = _dispute(index, self.copied)
+        self.certain = self.cover == [self.copied]
+        self.premises = {"premise": index.spoken(first)} | ({"context": index.spoken(wider)} if context_words else {})
+        self._widest = index.spoken(wider)
+        self.hypothesis = restated(self.text, self._widest)
 
     @property
     def refers_back(self) -> bool:
@@ -44,8 +72,17 @@ class Claim:
         best = self.index.text(self.cover[:1])
         return doubts(text, self._widest, best, self.index.capitals)
 
+    def slips(self, text: str) -> list[Word]:
+        "What is plainly wrong in `text`, whatever a model makes of it."
+        evidence = {i: self.index.texts[i] for i in self.cover}
+        if self.copied is None:
+            return [*slips(text, self._widest, self.index.places), *swapped(text, list(evidence.values()))]
+        denied = _DENIAL.search(evidence.get(self.copied + 1, "")) and not _REPORTS.search(text)
+        return [Word(text, 0, len(text))] if denied else []
+
     def signals(self) -> dict[str, float]:
         novel = sum(stem not in self.index.places for stem in content(self.text))
         read = set(ngrams(stems(self._widest), 2))
         reworded = fmean([pair not in read for pair in ngrams(stems(self.text), 2)] or [0])
-        return {"novel": math.log1p(novel), "reworded": reworded, "lacking": float(bool(self.doubts(self.text)[0]))}
+        lacking, conversation = bool(self.doubts(self.text)[0]), bool(self.index.labels)
+        return {"novel": math.log1p(novel), "reworded": reworded, "lacking": lacking, "conversation": conversation}

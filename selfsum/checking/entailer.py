@@ -28,6 +28,7 @@ from selfsum.models.loading import (
     position_limit,
 )
 from ..models.tokens import decoder_prefix, pad, tokenize
+from ..runs.cache import digest
 from ..settings import bounded
 
 # %% ../../nbs/lib/checking/entailer.ipynb #4dcfc7e8
@@ -68,20 +69,15 @@ class _Classifier:
                 "If one of them means that a claim holds, give it as checker_answers."
             )
         self.yes, self.contradiction = labels[found[0].lower()], labels.get("contradiction")
-
-    def encode(self, premise: str, claim: str, limit: int) -> dict[str, list[int]]:
-        return dict(self.tokenizer(premise, claim, truncation=True, max_length=limit, split_special_tokens=True))
+        joined = f"{{premise}}{self.tokenizer.eos_token}{{claim}}" if "minicheck" in name.lower() else None
+        self.prompt = settings.checker_prompt or joined
 
     def logits(self, inputs: dict[str, Tensor]) -> Tensor:
         logits: Tensor = self.model(**inputs).logits
         return logits  # (pairs, labels)
 
 # %% ../../nbs/lib/checking/entailer.ipynb #3b07c663
-_QUESTION = (
-    '{premise}\n\nBased on the paragraph above can we conclude that "{claim}"?\n\nOPTIONS:\n- Yes\n- No',
-    "Yes,No",
-)
-_MINICHECK = "predict: {premise}</s>{claim}", "1,0"
+_QUESTION = '{premise}\n\nBased on the paragraph above can we conclude that "{claim}"?\n\nOPTIONS:\n- Yes\n- No'
 
 
 class _Answerer:
@@ -89,26 +85,13 @@ class _Answerer:
 
     def __init__(self, name: str, settings: EntailerSettings) -> None:
         self.model, self.tokenizer = load_model(name, transformers.AutoModelForSeq2SeqLM), load_tokenizer(name)
-        prompt, answers = _MINICHECK if "minicheck" in name.lower() else _QUESTION
-        self.pieces = re.split(r"(\{premise\}|\{claim\})", settings.checker_prompt or prompt)
-        answers = settings.checker_answers or answers
-        self.answers = [i for word in answers.split(",") for i in self._ids(word.strip())[:1]]
+        prompt, answers = (
+            ("predict: {premise}</s>{claim}", "1,0") if "minicheck" in name.lower() else (_QUESTION, "Yes,No")
+        )
+        self.prompt, answers = settings.checker_prompt or prompt, settings.checker_answers or answers
+        self.answers = [i for word in answers.split(",") for i in tokenize(self.tokenizer, word.strip()).body[:1]]
         if len(self.answers) != 2 or self.answers[0] == self.answers[1]:
             raise SelfsumError(f"checker_answers must be two words that {name} starts differently, not {answers!r}.")
-
-    def _ids(self, text: str, literal: bool = True) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=literal, verbose=False))
-
-    def encode(self, premise: str, claim: str, limit: int) -> dict[str, list[int]]:
-        frame = tokenize(self.tokenizer, "")
-        ids = {piece: self._ids(piece, literal=False) for piece in self.pieces[::2]}
-        room = limit - len(frame.ids) - sum(len(ids[piece]) for piece in self.pieces[::2])
-        if room < 2:
-            raise SelfsumError(f"The checker's prompt leaves no room in {limit} tokens. Raise max_checker_tokens.")
-        read, said = self._ids(premise), self._ids(claim)
-        said = said[: max(room // 2, room - len(read))]
-        ids |= {"{premise}": read[: room - len(said)], "{claim}": said}
-        return {"input_ids": frame.head + [i for piece in self.pieces for i in ids[piece]] + frame.tail}
 
     def logits(self, inputs: dict[str, Tensor]) -> Tensor:
         start = torch.tensor([decoder_prefix(self.model, self.tokenizer)] * len(inputs["input_ids"]))
@@ -117,6 +100,7 @@ class _Answerer:
 
 # %% ../../nbs/lib/checking/entailer.ipynb #54addef1
 _REMEMBERED = 50_000
+_SLOT = re.compile(r"(\{premise\}|\{claim\})")
 
 
 class Reading(NamedTuple):
@@ -124,6 +108,24 @@ class Reading(NamedTuple):
 
     implied: float
     contradicted: float | None  # if the model has such a label
+
+
+def _encoded(tokenizer: Any, prompt: str | None, premise: str, claim: str, limit: int) -> dict[str, list[int]]:
+    if prompt is None:
+        return dict(tokenizer(premise, claim, truncation=True, max_length=limit, split_special_tokens=True))
+    texts = {"{premise}": premise, "{claim}": claim}
+    for token in tokenizer.all_special_tokens:  # only the prompt may hold one
+        texts = {slot: text.replace(token, f"{token[0]} {token[1:]}") for slot, text in texts.items()}
+    read, said = ([0, *(end for _, end in tokenize(tokenizer, text).spans)] for text in texts.values())
+    room = limit
+    while room >= 2:
+        kept = min(len(said) - 1, max(room // 2, room - len(read) + 1))
+        ends = {"{premise}": read[: room - kept + 1][-1], "{claim}": said[kept]}
+        parts = [texts[part][: ends[part]] if part in texts else part for part in _SLOT.split(prompt)]
+        if len(ids := tokenizer.encode("".join(parts), verbose=False)) <= limit:
+            return {"input_ids": ids}
+        room = min(room, len(read) + len(said) - 2) - (len(ids) - limit)
+    raise SelfsumError(f"The checker's prompt leaves no room in {limit} tokens. Raise max_checker_tokens.")
 
 
 def _log_odds(logits: Tensor, label: int | None) -> list[Any]:
@@ -147,9 +149,16 @@ class Entailer:
         self._limit: int = min(filter(None, limits))
         self._known: dict[tuple[str, str], Reading] = {}
 
+    @property
+    def fingerprint(self) -> str:
+        "A name for the weights and the question, whatever folder, file format or precision they come in."
+        flat = (weight.detach().flatten() for weight in self.model.parameters())
+        samples = sorted(values[:: len(values) // 64 + 1].bfloat16().tolist() for values in flat)
+        return digest([samples, self._reader.prompt, self._reader.yes])[:16]
+
     @torch.no_grad()
     def _run(self, pairs: Sequence[tuple[str, str]]) -> Iterator[tuple[tuple[str, str], Reading]]:
-        rows = [self._reader.encode(*pair, self._limit) for pair in pairs]
+        rows = [_encoded(self._reader.tokenizer, self._reader.prompt, *pair, self._limit) for pair in pairs]
         for batch in like_lengths([len(row["input_ids"]) for row in rows], self.settings.checker_batch_size):
             inputs = {}
             for key in rows[0]:

@@ -7,13 +7,15 @@ __all__ = ['premise']
 
 # %% ../../nbs/lib/checking/evidence.ipynb #e5e12e59
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
 from .wording import capitals, content, plain, recased, stems
 from ..text.sentences import sentences
-from ..text.words import ngrams, split_units
+from ..text.turns import turns
+from ..text.words import Word, ngrams, split_units
 
 # %% ../../nbs/lib/checking/evidence.ipynb #b48bfa2b
 def _terms(text: str) -> list[str]:
@@ -34,6 +36,13 @@ class Index:
         for i, text in enumerate(texts):
             for term in _terms(text):
                 self.places.setdefault(term, []).append(i)
+        self.labels: dict[int, Word] = {}  # in a conversation, the "Speaker:" of each sentence's turn
+        ends = [sentence.end for sentence in self.sentences]
+        for turn in turns(document):
+            start = document.rindex(turn.speaker, document.rfind("\n", 0, turn.start) + 1, turn.start)
+            end = document.rindex(":", start, turn.start) + 1
+            label = Word(document[start:end], start, end)
+            self.labels |= dict.fromkeys(range(bisect_left(ends, start + 1), bisect_left(ends, turn.end + 1)), label)
 
     def _ranked(self, terms: Iterable[str]) -> list[int]:
         "The sentences that have any of `terms`, best first."
@@ -68,6 +77,20 @@ class Index:
 
     def text(self, chosen: Iterable[int]) -> str:
         return " ".join(self.texts[i] for i in sorted(chosen))
+
+    def evidence(self, chosen: Iterable[int]) -> list[Word]:
+        "The `chosen` sentences as the document has them, and the label of each turn that they enter in its middle."
+        found: list[Word] = []
+        for i in sorted(set(chosen)):
+            label = self.labels.get(i)
+            if label and label.end <= self.sentences[i].start and not (found and label.end <= found[-1].end):
+                found.append(label)
+            found.append(self.sentences[i])
+        return found
+
+    def spoken(self, chosen: Iterable[int]) -> str:
+        "That evidence as a model reads it."
+        return " ".join(recased(plain(part.text), self.capitals) for part in self.evidence(chosen))
 
 
 indexed = lru_cache(256)(Index)

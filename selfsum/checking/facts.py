@@ -6,7 +6,8 @@
 __all__ = []
 
 # %% ../../nbs/lib/checking/facts.ipynb #36a5fb7f
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -29,17 +30,44 @@ _VALUES = (
     | {word: i for i, word in enumerate(_ORDINALS.split(), 3)}
 )
 _SCALES = {"hundred": 1e2, "thousand": 1e3, "k": 1e3, "million": 1e6, "m": 1e6, "billion": 1e9, "bn": 1e9}
+_MEASURES: dict[str, dict[str, float]] = {  # the spellings of each unit, and its size
+    "time": {"second,sec": 1, "minute,min": 60, "hour,hr": 3600, "day": 86400, "week": 604800},
+    "months": {"month": 1, "year": 12, "decade": 120},
+    "length": {"mm": 0.001, "cm": 0.01, "inch,inche": 0.0254, "foot,feet,ft": 0.3048, "metre,meter": 1, "yard": 0.9144}
+    | {"km,kilometre,kilometer": 1000, "mile": 1609.3},
+    "mass": {"mg": 1e-6, "g,gram": 0.001, "kg,kilo,kilogram": 1, "ton,tonne": 1000},
+    "volume": {"ml": 0.001, "litre,liter": 1},
+    "data": {"mb": 1, "gb": 1e3, "tb": 1e6},
+    "speed": {"km/h,kph": 1, "mph": 1.609},
+}
+_OTHER_UNITS = (
+    "£,pound,gbp,lb $,dollar,usd €,euro,eur ¥,yen ₹,rupee %,percent,per_cent percentage_point c,celsius f,fahrenheit"
+)
+_UNITS = {
+    spelling.replace("_", " "): (measure, size)
+    for measure, units in (_MEASURES | {unit: {unit: 1} for unit in _OTHER_UNITS.split()}).items()
+    for spellings, size in units.items()
+    for spelling in spellings.split(",")
+}
+_CLOCK = "clock", 1
 _NUMBER = regex.compile(
-    r"""(?<![\w.,]) (?P<hedge> (?:about|around|almost|nearly|roughly|some|over|under|than|least) \s+ (?:\p{Sc}\s?)? )?
-    (?P<number> (?: (?P<digits> \d+ (?:,\d{3})* (?:\.\d+)? ) (?:st|nd|rd|th)?
+    r"""(?<![\w.,]) (?P<hedge> (?:about|around|almost|nearly|roughly|some|over|under|than|least) \s+ )?
+    (?P<amount> (?P<minus> (?<!\S) [-\u2212\u2013] (?=[\d\p{Sc}]) | minus \s )? (?: (?:US)? (?P<unit> [£$€¥₹] ) \s? )?
+    (?: (?P<hour> [012]?\d )
+        (?: (?: [:.] (?P<minute> [0-5]\d ) )? \s? (?P<half> [ap] ) \.?m | : (?P<minute> [0-5]\d ) ) \b
+    | (?P<number> (?: (?P<digits> \d+ (?:,\d{3})* (?:\.\d+)? ) (?:st|nd|rd|th)?
     | (?P<word> \L<tens> ) [-\s] (?P<word> \L<units> )\b | (?P<word> \L<values> )\b )
-    (?: \s? (?P<scale> \L<scales> )\b )* )""",
+    (?: \s? (?P<scale> \L<scales> )\b (?!/) )* )
+    (?(unit) | (?: [-\s]? (?: [°º] \s? | degrees? \s )? (?P<unit> \L<measures> ) s? (?!\w) )? )
+    (?P<minus> (?: \s degrees )? \s below \s (?:zero|freezing) )? ) )""",
     regex.VERBOSE | regex.IGNORECASE,
     tens=_TENS.split(),
     units=_SMALL.split()[1:10],
     values=list(_VALUES),
     scales=list(_SCALES),
+    measures=list(_UNITS),
 )
+_AGE = regex.compile(r"(?i)(?<=\b(?:aged?|age of) )|[\w-]+[- ]years?[- ](?:old|of age)|(?<=\bnow )\d\d[,.](?!\d)")
 _DATE = regex.compile(
     r"""\b(?: (?i: (?:mon|tues|wednes|thurs|fri|satur|sun)days?
     | january|february|april|june|july|august|september|october|november|december
@@ -47,6 +75,8 @@ _DATE = regex.compile(
     | (?<=\S\s+) (?:March|May) )\b""",
     regex.VERBOSE,
 )
+_CAPITALISED = regex.compile(r"\b\p{Lu}[\p{L}\p{M}]{2,}")
+_ENDING = regex.compile(r"(?<=\w{4})(?:ish|ian|an|es|en|ain|[aeiyn])$|(?<=\w{6})ina?$")
 _TITLES = frozenset(("mr", "mrs", "ms", "dr", "prof", "sir"))
 
 
@@ -56,6 +86,7 @@ class _Fact(NamedTuple):
     start: int
     end: int
     margin: float = 0  # how far off a number may be, as a share of itself
+    unit: tuple[str, float] | None = None  # what it measures, and its size
 
 
 def _numbers(text: str) -> Iterator[_Fact]:
@@ -64,10 +95,15 @@ def _numbers(text: str) -> Iterator[_Fact]:
         value += sum(_VALUES.get(word.casefold(), 0) for word in found.captures("word"))
         for scale in found.captures("scale"):
             value *= _SCALES.get(scale.casefold(), 1)
-        if regex.fullmatch(r"(?:1[5-9]|20)\d\d", found["number"]):
-            yield _Fact("year", value, *found.span("number"))
-        else:
-            yield _Fact("number", value, found.start("number"), found.end(), 0.15 if found["hedge"] else 1e-9)
+        unit = _UNITS.get((found["unit"] or "").casefold())
+        if hour := found["hour"]:
+            value = int(hour) % 12 + 12 * (found["half"] in "pP") if found["half"] else int(hour)
+            value += int(found["minute"] or 0) / 60
+            unit = _CLOCK if found["half"] or value >= 13 or hour[0] == "0" else None  # 5:30 may be either
+        unit = ("age", 1) if _AGE.match(text, pos=found.start("amount")) else unit
+        kind: Literal["year", "number"] = "year" if regex.fullmatch(r"(?:1[5-9]|20)\d\d", found["amount"]) else "number"
+        margin = 0.15 if found["hedge"] and kind == "number" else 1e-9
+        yield _Fact(kind, -value if found["minus"] else value, found.start("amount"), found.end(), margin, unit)
 
 
 @lru_cache(4096)
@@ -90,20 +126,34 @@ def _names(text: str, capitals: Mapping[str, str]) -> Iterator[_Fact]:
                 yield _Fact("name", "".join(stems(key)), *token.span())
 
 # %% ../../nbs/lib/checking/facts.ipynb #2f6ffdf4
+def _equal(fact: _Fact, other: _Fact) -> bool:
+    if isinstance(fact.value, str) or isinstance(other.value, str):
+        return fact[:2] == other[:2]
+    gap, margin = other.value - fact.value, fact.margin
+    if fact.unit and other.unit and fact.unit != other.unit:
+        if fact.unit[0] != other.unit[0]:
+            return False
+        gap, margin = (
+            other.value * other.unit[1] / fact.unit[1] - fact.value,
+            max(margin, 0.03),
+        )  # conversions are rounded
+    elif {fact.unit, other.unit} == {_CLOCK, None}:
+        gap = round(gap, 6) % 12
+    return abs(gap) <= margin * abs(fact.value)
+
+
 def _stands_in(fact: _Fact, text: str) -> bool:
-    if isinstance(fact.value, float):
-        values = [other.value for other in _figures(text) if isinstance(other.value, float)]
-        return any(abs(value - fact.value) <= fact.margin * fact.value for value in values)
     if fact.kind != "name":
-        return any(other[:2] == fact[:2] for other in _figures(text))
+        return any(_equal(fact, other) for other in _figures(text))
     initials = "".join(regex.findall(r"\b\p{Lu}", text)).lower()
-    forms = [regex.sub(r"(?<=\w{4})(?:ish|ian|an|es|en|ain|[aeiyn])$", "", stem) for stem in (fact.value, *stems(text))]
-    return forms[0] in forms[1:] or fact.value in initials
+    forms = [_ENDING.sub("", stem) for stem in (fact.value, *stems(text))]
+    return forms[0] in forms[1:] or str(fact.value) in initials
 
 
-def _neighbours(fact: _Fact, text: str) -> set[tuple[str, str]]:
-    before, after = words(text[: fact.start])[-1:], content(text[fact.end :])[:1]
-    return {*(("before", word) for word in before if word not in ("the", "a")), *(("after", stem) for stem in after)}
+def _place(fact: _Fact, text: str) -> set[tuple[str, str]]:
+    before = [("before", word) for word in words(text[: fact.start])[-1:] if word not in ("the", "a")]
+    after = [("after", stem) for stem in content(text[fact.end :])[:1]]
+    return {*before, *after, *([("unit", fact.unit[0])] if fact.unit else [])}
 
 
 def _joined(facts: Sequence[_Fact], text: str) -> list[_Fact]:
@@ -130,9 +180,34 @@ def doubts(
     displaced = [
         fact
         for fact in _joined([fact for fact in facts if fact not in lacking and not _stands_in(fact, best)], claim)
-        if any(rival.kind == fact.kind and _neighbours(rival, best) & _neighbours(fact, claim) for rival in rivals)
+        if any(rival.kind == fact.kind and _place(rival, best) & _place(fact, claim) for rival in rivals)
     ]
     first, second = (
         [Word(claim[f.start : f.end], f.start, f.end) for f in own] for own in (_joined(lacking, claim), displaced)
     )
     return first, second
+
+# %% ../../nbs/lib/checking/facts.ipynb #f0f6f71b
+def slips(claim: str, premise: str, known: Container[str]) -> list[Word]:
+    "The amounts and names that `claim` gets nearly right. `known` has the stems of the whole document."
+    sizes = {abs(fact.value) for fact in _figures(premise) if isinstance(fact.value, float)}
+    found = [
+        Word(claim[fact.start : fact.end], fact.start, fact.end)
+        for fact in _figures(claim)
+        if isinstance(fact.value, float) and abs(fact.value) in sizes and not _stands_in(fact, premise)
+    ]
+    names = _CAPITALISED.findall(premise)
+    for word in _CAPITALISED.finditer(claim):
+        name = _Fact("name", "".join(stems(word[0])), *word.span())
+        if content(word[0]) and name.value not in known and not _stands_in(name, premise):
+            found += [Word(word[0], *word.span()) for _ in get_close_matches(word[0], names, 1, 0.8)]
+    return found
+
+
+def restated(claim: str, premise: str) -> str:
+    "`claim`, with each time of day and each converted amount as `premise` writes it."
+    for fact in reversed([fact for fact in _numbers(claim) if fact.unit and fact.margin < 0.1]):
+        same = [other for other in _figures(premise) if other.unit and _equal(fact, other)]
+        if same and (fact.unit == _CLOCK or all(other.unit != fact.unit for other in same)):
+            claim = claim[: fact.start] + premise[same[0].start : same[0].end] + claim[fact.end :]
+    return claim

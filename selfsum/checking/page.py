@@ -38,11 +38,13 @@ def review_page(checks: Sequence[Check], ids: Sequence[Any], columns: Sequence[M
 def counted(checks: Sequence[Check]) -> dict[str, int]:
     verdicts = [sentence.supported for check in checks for sentence in check.sentences]
     flagged = sum(not check.supported for check in checks)
-    return {"sentences": len(verdicts), "failed": verdicts.count(False), "summaries": len(checks), "flagged": flagged}
+    narrow = sum(sentence.narrow for check in checks for sentence in check.sentences)
+    counts = {"sentences": len(verdicts), "failed": verdicts.count(False), "narrow": narrow}
+    return counts | {"summaries": len(checks), "flagged": flagged}
 
 
 def tally(counts: Mapping[str, int]) -> str:
     return (
         f"Not supported: {counts['failed']:,} of {counts['sentences']:,} sentences. "
-        f"To review: {counts['flagged']:,} of {counts['summaries']:,} summaries."
+        f"Narrow passes: {counts['narrow']:,}. To review: {counts['flagged']:,} of {counts['summaries']:,} summaries."
     )

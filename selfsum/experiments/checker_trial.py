@@ -49,15 +49,15 @@ class Trial(Checker):
             write_text(self._path, json.dumps(self._kept))
         return [Reading(*self._kept[digest(pair)]) for pair in pairs]
 
-    def signals(self, rows: Sequence[Row]) -> list[list[dict[str, float]]]:
-        "For each row, the signals of each sentence that is not copied."
-        claims = [[self._claim(row["document"], own.text) for own in sentences(row["summary"])] for row in rows]
-        claims = [[claim for claim in own if claim.cover and claim.copied is None] for own in claims]
-        found = iter(self._signals([claim for own in claims for claim in own]))
-        return [[next(found) for _ in own] for own in claims]
+    def signals(self, rows: Sequence[Row], names: Sequence[str]) -> list[list[dict[str, float]]]:
+        "For each row, the signals of each sentence that needs the model, in the readings of these `names`."
+        claims = [[self._claim(row["document"], part.text) for part in sentences(row["summary"])] for row in rows]
+        claims = [[claim for claim in some if claim.cover and not claim.certain] for some in claims]
+        found = iter(self._signals([claim for some in claims for claim in some], names))
+        return [[next(found) for _ in some] for some in claims]
 
     def bare(self, rows: Sequence[Row]) -> list[float]:
-        return [min([own["premise"] for own in found], default=np.inf) for found in self.signals(rows)]
+        return [min([one["premise"] for one in found], default=np.inf) for found in self.signals(rows, ["premise"])]
 
     def checks(self, rows: Sequence[Row]) -> list[Check]:
         return self.check_all([row["document"] for row in rows], [row["summary"] for row in rows])
@@ -69,12 +69,13 @@ class Trial(Checker):
         return support
 
 # %% ../../nbs/lib/experiments/checker_trial.ipynb #96a370fc
-def share(rows: Sequence[Row], happened: Sequence[bool], among: Sequence[bool]) -> Interval:
-    "Of the rows that are `among` those meant, the share for which something `happened`."
+def share(rows: Sequence[Row], happened: Sequence[bool], *groups: Sequence[bool]) -> Interval:
+    "The share of a group's rows for which something `happened`, averaged over the groups."
     _, owners = np.unique([row["doc_id"] for row in rows], return_inverse=True)
-    hits, totals = (np.bincount(owners, own) for own in (np.logical_and(happened, among), np.array(among)))
+    hits = np.array([np.bincount(owners, np.logical_and(happened, group)) for group in groups])
+    totals = np.array([np.bincount(owners, np.array(group)) for group in groups])
     with np.errstate(invalid="ignore"):
-        return resampled(lambda draw: hits[draw].sum() / totals[draw].sum(), len(totals))
+        return resampled(lambda draw: np.mean(hits[:, draw].sum(1) / totals[:, draw].sum(1)), len(hits[0]))
 
 
 def ranking(rows: Sequence[Row], values: Sequence[float]) -> dict[str, Interval]:
@@ -101,6 +102,7 @@ def errors(rows: Sequence[Row], passed: Sequence[bool]) -> dict[str, Interval]:
     false = [not own for own in true]
     return {
         "false summaries": share(rows, false, [True] * len(rows)),
+        "balanced accuracy": share(rows, np.equal(passed, true).tolist(), true, false),
         "false alarms": share(rows, flagged, true),
         "misses": share(rows, passed, false),
         "wrong passes": share(rows, false, passed),

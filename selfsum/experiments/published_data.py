@@ -62,6 +62,18 @@ def _bump(pairs: Path) -> Iterator[Row]:
         texts = {"document": row["article"], "summary": row["reference_summary"], "edited": row["edited_summary"]}
         yield {"id": f"bump-{row['id']}", "doc_id": f"bump-{row['article_id']}", **texts}
 
+
+def _diasumfact(annotations: Path) -> Iterator[Row]:
+    for name, talk in read_json(annotations, "Download it again.").items():
+        doc_id, document = f"{talk['dataset_name'].lower()}-{name}", "\n".join(talk["utterances"])
+        for system, rated in talk["annotations"].items():
+            summary, parts = "", []
+            for part in rated["sentence_annotations"]:
+                start, summary = len(summary), f"{summary}{part['sentence']} "
+                errors = [mark["error_class"] for mark in part["annotation"] if mark["error_class"] != "No Error"]
+                parts.append({"start": start, "end": len(summary) - 1, "errors": errors})
+            yield _row(doc_id, system, summary[:-1], document=document, sentences=parts)
+
 # %% ../../nbs/lib/experiments/published_data.ipynb #e97f585e
 def _spans(summary: str, marks: Sequence[Sequence[str]]) -> list[dict[str, int]]:
     "The stretches that most annotators marked. `marks` has the texts that each of them marked."
@@ -106,6 +118,7 @@ _CHAGANTY = [
 ]
 _FRANK = [f"{_GITHUB}/artidoro/frank/main/data/{name}.json" for name in ("human_annotations", "benchmark_data")]
 _BUMP = [f"{_GITHUB}/dataminr-ai/BUMP/91df49d4185e8a538b6c32d812fe6a56a21a0478/data/task1_dataset.json"]
+_DIASUMFACT = [f"{_GITHUB}/731935354/Dia-Sum-Fact/42d7c39a62871289ae7e4df25e0ea07542ace649/annotations.json"]
 _CLIFF = [
     f"{_GITHUB}/Liyan06/AggreFact/9cdd6d8d039eb493557199956cef13dc2cfe0baa/data/error_type_mapping/"
     "CLIFF_error_types.csv"
@@ -119,6 +132,7 @@ SOURCES = {
     "summeval": Source("judged", _SUMMEVAL, _summeval, "cnndm"),
     "chaganty": Source("judged", _CHAGANTY, _chaganty, "cnndm"),
     "bump": Source("judged", _BUMP, _bump),
+    "diasumfact": Source("judged", _DIASUMFACT, _diasumfact),
     **{f"frank_{name}": Source("judged", _FRANK, partial(_frank, name)) for name in ("cnndm", "xsum")},
     **{f"cliff_{name}": Source("spans", _CLIFF, partial(_cliff, name)) for name in ("cnndm", "xsum")},
     "xsum_hallucination": Source("spans", _HALLUCINATIONS, _hallucinations, "xsum"),
