@@ -34,9 +34,8 @@ lint: $(READY)
 	.venv/bin/python scripts/check_notebooks.py
 	.venv/bin/mypy
 
-# The chapters' examples run with their experiments, under pytest.
 examples: $(READY)
-	OMP_NUM_THREADS=1 .venv/bin/nbdev-test nbs/lib --n-workers 0
+	OMP_NUM_THREADS=1 .venv/bin/python scripts/run_examples.py
 
 pytest: $(READY)
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
