@@ -3,7 +3,7 @@
 The update is on one document that fills the summarizer's limit. A larger batch goes through the same memory in turn.
 """
 
-import sys
+import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,10 +26,13 @@ def load(config: TrainConfig) -> Trainer:
 
 
 def main() -> None:
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("settings", nargs="*", metavar="NAME=VALUE")
+    changes = dict(pair.split("=") for pair in flags.parse_args().settings)
     document = " ".join(load_corpus("sample").train["document"][:16])
     with TemporaryDirectory() as folder:
         settings = {"dataset": "sample", "preset": "strong", "batch_size": 1, "out": folder}
-        config = plan_training(settings | dict(pair.split("=") for pair in sys.argv[1:]))[0]
+        config = plan_training(settings | changes)[0]
         trainer, *cost = measure(lambda: load(config))
         tokens = len(trainer.policy.summarizer.read(document).body)
         print(f"{config.start.model}; {config.rl.samples} samples of a document of {tokens} tokens; {MACHINE}")

@@ -141,6 +141,7 @@ class Shell:
     def python(self, script, *words):
         if script == "-c":
             return exec(words[0], self.names)
+        assert "parse_args" in (ROOT / script).read_text(encoding="utf-8"), "it would run for real"
         parse = argparse.ArgumentParser.parse_args
 
         def parse_and_stop(parser, _=None):
