@@ -100,7 +100,7 @@ def test_the_monitor_follows_a_run_as_it_grows_and_is_rewound(trained, open_page
     page = open_page(app.url)
     slider, charts = page.get_by_role("slider"), page.get_by_test_id("stVegaLiteChart")
     expect(page.get_by_text("Nothing has been logged yet")).to_be_visible()
-    expect(page.locator(".heading")).to_contain_text("**my** $run$", fresh=False)
+    expect(page.locator(".heading")).to_contain_text("**my** $run$")
 
     log(0)
     expect_samples(0)
