@@ -257,6 +257,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'selfsum.cli.main._root': ('lib/cli/main.html#_root', 'selfsum/cli/main.py'),
                                   'selfsum.cli.main.main': ('lib/cli/main.html#main', 'selfsum/cli/main.py')},
             'selfsum.cli.options': { 'selfsum.cli.options.gather': ('lib/cli/options.html#gather', 'selfsum/cli/options.py'),
+                                     'selfsum.cli.options.reads_files': ('lib/cli/options.html#reads_files', 'selfsum/cli/options.py'),
                                      'selfsum.cli.options.run_job': ('lib/cli/options.html#run_job', 'selfsum/cli/options.py')},
             'selfsum.cli.serving': { 'selfsum.cli.serving.export': ('lib/cli/serving.html#export', 'selfsum/cli/serving.py'),
                                      'selfsum.cli.serving.serve': ('lib/cli/serving.html#serve', 'selfsum/cli/serving.py')},

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from ..apps.launch import LOCALHOST, PORT, launch
-from .options import DocumentColumn, Encoding, Sets, SkipRows, SummaryColumn, gather
+from .options import Sets, gather, reads_files
 from ..errors import SelfsumError, say
 from ..settings import given, split
 
@@ -45,6 +45,7 @@ def monitor(
 
 
 @apps.command()
+@reads_files
 def explore(
     predictor: Annotated[
         str | None, typer.Option(help="A Hub id, a model folder or a run folder. By default FLAN-T5-small.")
@@ -53,10 +54,6 @@ def explore(
         str, typer.Option(help="Gives the examples, and IDF weights if the predictor has none.")
     ] = "sample",
     sets: Sets = None,
-    document_column: DocumentColumn = None,
-    summary_column: SummaryColumn = None,
-    encoding: Encoding = None,
-    skip_rows: SkipRows = None,
     host: Host = LOCALHOST,
     port: Port = PORT,
     checker: Annotated[
@@ -83,6 +80,7 @@ def _named(flags: list[str] | None) -> dict[str, str] | None:
 
 
 @apps.command()
+@reads_files
 def rate(
     study: Annotated[Path, typer.Argument(help="The file of the study and its ratings. Built if it does not exist.")],
     system: Annotated[
@@ -93,7 +91,7 @@ def rate(
         str | None, typer.Option(help="Gives the documents: its test split, or all if it has none.")
     ] = None,
     documents: Annotated[int | None, typer.Option(help="How many documents to rate.", show_default="50")] = None,
-    decoding: Annotated[
+    sets: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A setting for reading files, or for every model's decoding."),
     ] = None,
@@ -110,17 +108,12 @@ def rate(
         bool, typer.Option("--sentences", help="Ask whether each sentence is supported, and compare with the checker.")
     ] = False,
     checker: Annotated[str | None, typer.Option(help="With --sentences: a Hub id or a model folder.")] = None,
-    document_column: DocumentColumn = None,
-    summary_column: SummaryColumn = None,
-    encoding: Encoding = None,
-    skip_rows: SkipRows = None,
 ) -> None:
     "Have people rate summaries without knowing who wrote them."
     from selfsum.data.sources import SourceSettings
     from selfsum.human.building import open_study
 
-    columns = {"document_column": document_column, "summary_column": summary_column}
-    reading, others = split(gather(decoding, **columns, encoding=encoding, skip_rows=skip_rows), SourceSettings)
+    reading, others = split(gather(sets), SourceSettings)
     texts = given(systems=_named(system), decoding=others or None, dataset=dataset, documents=documents)
     kind = given(pairwise=pairwise or None, sentences=sentences or None, checker=checker, seed=seed)
     store = open_study(study, **texts, **kind, **reading)

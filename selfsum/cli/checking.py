@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from .options import DocumentColumn, Encoding, File, Sets, SkipRows, SummaryColumn, run_job
+from .options import File, Sets, reads_files, run_job
 from ..data.files import Row
 from ..data.output import other_columns
 from ..text.words import Word
@@ -54,6 +54,7 @@ def _page(results: Iterable[Row], job: Any) -> str:
     return review_page(checks, [row["id"] for row in rows], [row["others"] for row in rows])
 
 
+@reads_files
 def check(
     file: File,
     checker: Annotated[str | None, Option(help="A Hub id or a model folder. By default a DeBERTa-v3-base.")] = None,
@@ -62,10 +63,6 @@ def check(
     ] = None,
     threshold: Annotated[float | None, Option(help="The support, from 0 to 1, at which a sentence passes.")] = None,
     sets: Sets = None,
-    document_column: DocumentColumn = None,
-    summary_column: SummaryColumn = None,
-    encoding: Encoding = None,
-    skip_rows: SkipRows = None,
 ) -> None:
     "Say which sentences of each summary its document supports, and show the evidence."
     run_job(locals(), lambda jobs, source, settings: jobs.Checking(**settings), shape=_checked, page=_page)

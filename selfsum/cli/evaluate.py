@@ -12,7 +12,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import DocumentColumn, Encoding, File, Out, Sets, SkipRows, SummaryColumn, gather
+from .options import File, Out, Sets, gather, reads_files
 from ..data.output import check_output, fill, json_lines, other_columns, print_text, replacing
 
 # %% ../../nbs/lib/cli/evaluate.ipynb #c366ffcd
@@ -22,6 +22,7 @@ _METRICS = (
 )
 
 
+@reads_files
 def evaluate(
     file: File,
     metrics: Annotated[str | None, Option(help=_METRICS)] = None,
@@ -29,17 +30,12 @@ def evaluate(
     per_row: Annotated[bool, Option("--per-row", help="Print one JSON object for each row.")] = False,
     out: Out = None,
     sets: Sets = None,
-    document_column: DocumentColumn = None,
-    summary_column: SummaryColumn = None,
-    encoding: Encoding = None,
-    skip_rows: SkipRows = None,
 ) -> None:
     "Score the summaries of a file against its references and documents."
     from selfsum.metrics import evaluation
 
     target = check_output(out, source=file)
-    columns = {"document_column": document_column, "summary_column": summary_column}
-    settings = gather(sets, **columns, encoding=encoding, skip_rows=skip_rows)
+    settings = gather(sets)
     evaluation.EvaluateSettings.of(settings)  # or `--set metrics=...` would collide with the flag
     with replacing(target) if target else nullcontext() as made:
         result = evaluation.evaluate(Path(file), metrics=metrics, **settings)

@@ -11,21 +11,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 import selfsum
-from selfsum.cli.options import (
-    DocumentColumn,
-    Encoding,
-    LongDocuments,
-    Sets,
-    SkipRows,
-    SummaryColumn,
-    Verify,
-    Words,
-    gather,
-)
+from .options import LongDocuments, Sets, Verify, Words, gather, reads_files
 from ..data.output import write_rows
 from ..errors import from_extra
 
 # %% ../../nbs/lib/cli/serving.ipynb #a68f58fc
+@reads_files
 def export(
     model: Annotated[str, Argument(metavar="MODEL", help="A Hub id, a model folder or a run folder.")],
     out: Annotated[str, Option(help="The folder to write.")],
@@ -34,10 +25,6 @@ def export(
     documents: Annotated[int | None, Option(help="How many to compare on. By default 32; 0 for none.")] = None,
     checker: Annotated[str | None, Option(help="The model that gives the pass rates, or none.")] = None,
     sets: Sets = None,
-    document_column: DocumentColumn = None,
-    summary_column: SummaryColumn = None,
-    encoding: Encoding = None,
-    skip_rows: SkipRows = None,
 ) -> None:
     "Convert a summarizer for the faster CTranslate2 engine, and compare its summaries before and after."
     write_rows([selfsum.export(**gather(**locals()))])

@@ -11,19 +11,7 @@ from typing import Annotated
 
 from typer import Option
 
-from selfsum.cli.options import (
-    DocumentColumn,
-    Encoding,
-    File,
-    LongDocuments,
-    Out,
-    Sets,
-    SkipRows,
-    SummaryColumn,
-    Verify,
-    Words,
-    run_job,
-)
+from .options import File, LongDocuments, Out, Sets, Verify, Words, reads_files, run_job
 from ..data.columns import references_of
 from ..data.files import Row
 from ..data.output import other_columns
@@ -44,6 +32,7 @@ def _summarized(columns: Row, row: Row, result: Row, roles: Mapping[str, str], s
     return [printed | other_columns(others, printed)]
 
 
+@reads_files
 def summarize(
     file: File,
     model: Annotated[
@@ -58,10 +47,6 @@ def summarize(
     max_document_tokens: MaxDocumentTokens = None,
     batch_size: Annotated[int | None, Option(help="Documents at a time.")] = None,
     sets: Sets = None,
-    document_column: DocumentColumn = None,
-    summary_column: SummaryColumn = None,
-    encoding: Encoding = None,
-    skip_rows: SkipRows = None,
     words: Words = None,
     verify: Verify = None,
     checker: Annotated[str | None, Option(help="The model that verifies: a Hub id or a model folder.")] = None,
@@ -71,6 +56,7 @@ def summarize(
     run_job(locals(), lambda jobs, source, settings: jobs.summary_job(**settings), ["document"], _summarized)
 
 
+@reads_files
 def score(
     file: File,
     predictor: Annotated[
@@ -89,10 +75,6 @@ def score(
     idf_power: Annotated[float | None, Option(help="Weigh document tokens by this power of their IDF.")] = None,
     support: Annotated[bool, Option("--support", help="Also say how far each word follows from the document.")] = False,
     sets: Sets = None,
-    document_column: DocumentColumn = None,
-    summary_column: SummaryColumn = None,
-    encoding: Encoding = None,
-    skip_rows: SkipRows = None,
     out: Out = None,
 ) -> None:
     "Score each summary, and each of its words, by how much it helps to predict its document."

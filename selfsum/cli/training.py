@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Option
 
 import selfsum
-from .options import DocumentColumn, Encoding, Sets, SkipRows, SummaryColumn, Words, gather
+from .options import Sets, Words, gather, reads_files
 from ..data.output import write_rows
 from ..errors import speaks
 from ..runs.folder import Run
@@ -34,6 +34,7 @@ def _print(run: Run) -> None:
     write_rows([{"run": str(run.folder), "model": str(run.model), "validation": validations.get(run.kept)}])
 
 
+@reads_files
 def train(
     dataset: Dataset = None,
     preset: Preset = None,
@@ -54,10 +55,6 @@ def train(
     ] = None,
     config: Config = None,
     sets: Sets = None,
-    document_column: DocumentColumn = None,
-    summary_column: SummaryColumn = None,
-    encoding: Encoding = None,
-    skip_rows: SkipRows = None,
     words: Words = None,
     checker: Annotated[str | None, Option(help="The model that gates the reward by truth, or none.")] = None,
     teacher: Annotated[
@@ -68,6 +65,7 @@ def train(
     _print(selfsum.train(**gather(**locals())))
 
 
+@reads_files
 def finetune(
     dataset: Dataset = None,
     role: Annotated[str | None, Option(help="summarizer or predictor.")] = None,
@@ -78,10 +76,6 @@ def finetune(
     out: Folder = None,
     config: Config = None,
     sets: Sets = None,
-    document_column: DocumentColumn = None,
-    summary_column: SummaryColumn = None,
-    encoding: Encoding = None,
-    skip_rows: SkipRows = None,
 ) -> None:
     "Train a summarizer or a predictor on pairs of document and summary."
     _print(selfsum.finetune(**gather(**locals())))
