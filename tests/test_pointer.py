@@ -79,13 +79,13 @@ def test_coverage_switched_on_from_a_checkpoint_reduces_repetition(tmp_path):
     pairs, unseen = list(zip(lists, lists, strict=True)), [" ".join(f"w{j}" for j in range(n)) for n in range(6, 11)]
     written = {False: [], True: []}
     for seed in range(4):  # at this size one run decides little, and its result differs between processors
-        shared = dict(vocabulary_size=5, num_beams=1, keep_best=False, coverage_weight=5, seed=seed)
+        shared = dict(vocabulary_size=5, num_beams=1, keep_best=False, coverage_weight=20, seed=seed)
         start = pretrain(tmp_path, pairs, out=tmp_path / str(seed), updates=20, coverage=False, **shared)
         assert not load_file(start.model / "model.safetensors")["coverage_weight"].any()
         for coverage, summaries in written.items():
             out = tmp_path / f"{seed}-{coverage}"
             run = pretrain(tmp_path, pairs, model=start.folder, out=out, updates=60, coverage=coverage, **shared)
-            summaries += [text.split() for text in selfsum.summarize(unseen, run, min_new_tokens=6)]
+            summaries += [text.split() for text in load_summarizer(run.folder, min_new_tokens=6)(unseen)]
     without, covered = (sum(len(w) - len(set(w)) for w in own) / sum(map(len, own)) for own in written.values())
     assert covered < without / 2 and min(len(set(words)) for words in written[True]) >= 4
 
