@@ -23,7 +23,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from selfsum.data.corpus import load_corpus
-from selfsum.models.loading import default_device
+from selfsum.models.devices import default_device
 from selfsum.models.tokens import word_indices
 from selfsum.reward.masks import make_masks
 from selfsum.reward.predictor import PredictorReward

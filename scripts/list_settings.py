@@ -39,7 +39,10 @@ COMMANDS: dict[str, list[type[Settings]]] = {
 # Each section's title, the modules whose settings it lists, and its introduction.
 SECTIONS = {
     "Reading files": ("data.files data.sources", "[Your own data](data.qmd) describes the formats."),
-    "Hardware, limits and seeds": ("models.loading settings", "[Hardware](hardware.qmd) says what to choose."),
+    "Hardware, limits and seeds": (
+        "models.devices models.loading settings",
+        "[Hardware](hardware.qmd) says what to choose.",
+    ),
     "Writing summaries": (
         "models.summarizer",
         "What you leave out is taken from the model, if selfsum trained it. To ask for a length, set `words` alone: "

@@ -12,8 +12,8 @@ import torch
 import warm
 
 import selfsum
+from selfsum.models.devices import default_device
 from selfsum.models.kinds import load_summarizer
-from selfsum.models.loading import default_device
 from selfsum.reward.letter import letter_t_reward
 from selfsum.rl.loop import RLSettings, Trainer
 from selfsum.rl.policy import Policy

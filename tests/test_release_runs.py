@@ -15,7 +15,7 @@ from conftest import ROOT
 import selfsum
 from selfsum.cli.main import main
 from selfsum.data.files import read_rows
-from selfsum.models.loading import default_device
+from selfsum.models.devices import default_device
 from selfsum.runs.folder import Run
 from selfsum.training import presets
 from selfsum.training.planning import plan_finetuning, plan_training

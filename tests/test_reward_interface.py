@@ -109,8 +109,7 @@ def test_each_role_has_its_own_limit_and_precision(tiny, capsys):
 
 NEW_REWARD = """
 from dataclasses import dataclass
-from selfsum.reward.kinds import Kind
-from selfsum.reward.about import About
+from selfsum.reward.about import About, Kind
 from selfsum.settings import Settings
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,8 @@ def test_each_word_gets_its_sentences_entailment_as_a_quarter_of_its_evidence(t5
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     first, second = (model(**tokenizer(*pair, return_tensors="pt")).logits.softmax(-1)[0, 1].item() for pair in pairs)
     expected = [first] * 3 + [second] * 2
-    assert Entailment(name)(document, [summary]) == [pytest.approx(expected, abs=1e-5)] and abs(first - second) > 1e-3
+    [(supports, _)] = Entailment(name).by_word(document, [summary])
+    assert supports == pytest.approx(expected, abs=1e-5) and abs(first - second) > 1e-3
     four, three = (
         [
             word.value

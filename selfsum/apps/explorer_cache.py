@@ -18,7 +18,7 @@ from torch import Tensor
 from ..checking.checker import Checker, CheckerSettings
 from ..checking.verdicts import Check
 from ..errors import SelfsumError
-from ..models.loading import memory_advice
+from ..models.devices import memory_advice
 from ..models.predictor import Pair, Predictor
 from ..models.tokens import check_readable
 from ..reward.predictor import PredictorReward, RewardSettings, loss_changes, reduce_changes, summary_scores

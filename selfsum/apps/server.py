@@ -29,7 +29,7 @@ from ..data.files import Row
 from ..errors import SelfsumError, say
 from ..inference.jobs import Checking, Summarizing, summary_job
 from ..inference.streaming import Job
-from ..models.loading import DeviceSettings
+from ..models.devices import DeviceSettings
 from ..settings import Settings, bounded, convert
 
 # %% ../../nbs/lib/apps/server.ipynb #5fb476ed

@@ -18,15 +18,8 @@ from torch import Tensor
 
 from ..errors import SelfsumError
 from ..models.batches import like_lengths
-from ..models.devices import on_device
-from selfsum.models.loading import (
-    DeviceSettings,
-    load_config,
-    load_model,
-    load_tokenizer,
-    memory_advice,
-    position_limit,
-)
+from ..models.devices import DeviceSettings, memory_advice, on_device
+from ..models.loading import load_config, load_model, load_tokenizer, position_limit
 from ..models.tokens import decoder_prefix, pad, tokenize
 from ..runs.cache import digest
 from ..settings import bounded

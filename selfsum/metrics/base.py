@@ -79,9 +79,8 @@ class Scores:
 
     @property
     def description(self) -> str:
-        return self.variant + (
-            f". Not comparable with published SummEval figures: {self.caveat}" if self.caveat else ""
-        )
+        warning = f". Not comparable with published SummEval figures: {self.caveat}" if self.caveat else ""
+        return self.variant + warning
 
 
 def f_score(precision: float, recall: float) -> float:

@@ -7,6 +7,7 @@ __all__ = ['BertScorer', 'score']
 
 # %% ../../nbs/lib/metrics/bertscore.ipynb #597318bc
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 from torch import Tensor
@@ -52,9 +53,7 @@ class BertScorer:
 
     def batch(self, summaries: Sequence[str], references: Sequence[Sequence[str]]) -> Array:
         "Precision, recall and F, as (rows, 3). Each is the greatest over a row's references."
-        pieces = self.encoder.pieces(
-            [*summaries, *(text for texts in references for text in texts)], before=self._before
-        )
+        pieces = self.encoder.pieces(chain(summaries, *references), before=self._before)
         pieces = {text: found for text, found in pieces.items() if any(word is not None for word in found.words)}
         vectors, scores = self.encoder.vectors(pieces, self.settings.metric_batch_size), []
         for summary, texts in zip(summaries, references, strict=True):

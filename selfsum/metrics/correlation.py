@@ -29,8 +29,9 @@ def _by_document(doc_ids: Sequence[Any]) -> list[list[int]]:
     return list(groups.values())
 
 
-def _resampled(statistic: Callable[[list[Any]], float], documents: Sequence[Any]) -> Interval:
-    return resampled(lambda draw: statistic([documents[i] for i in draw]), len(documents), 500)
+def _resampled(statistic: Callable[[Any], float], groups: Sequence[Sequence[float]]) -> Interval:
+    "`statistic` of all that the `groups` hold, one for each document. A group is drawn as a whole."
+    return resampled(lambda draw: statistic(np.concatenate([groups[i] for i in draw])), len(groups), 500)
 
 
 def correlation(
@@ -48,16 +49,12 @@ def correlation(
         tied = (np.ptp(both, axis=1) == 0).any()
         return np.nan if tied else correlation_of(*(rankdata(both, axis=1) if kind == "spearman" else both).tolist())
 
-    def over(drawn: list[Any]) -> float:
-        index = np.concatenate(drawn)
-        if level == "pooled":
-            return correlate(pairs[:, index])
-        means = [pairs[:, index[systems[index] == system]].mean(1) for system in set(systems[index])]
-        return correlate(np.array(means).T)
+    def means(index: Any) -> Array:
+        return np.array([pairs[:, index[systems[index] == system]].mean(1) for system in set(systems[index])]).T
 
     if level != "per-document":
-        return _resampled(over, groups)
-    each = [value for group in groups if not np.isnan(value := correlate(pairs[:, group]))]
+        return _resampled(lambda index: correlate(pairs[:, index] if level == "pooled" else means(index)), groups)
+    each = [[value] for group in groups if not np.isnan(value := correlate(pairs[:, group]))]
     return _resampled(np.mean, each)
 
 # %% ../../nbs/lib/metrics/correlation.ipynb #71ecc462
@@ -71,8 +68,7 @@ def pooled_auc(doc_ids: Sequence[Any], values: Sequence[float], is_true: Sequenc
     "The AUC over all items, each of which comes from a document, with its 95% interval."
     scores, true = np.array(values), np.array(is_true, dtype=bool)
 
-    def over(drawn: list[Any]) -> float:
-        index = np.concatenate(drawn)
+    def over(index: Any) -> float:
         return auc(scores[index][true[index]].tolist(), scores[index][~true[index]].tolist())
 
     return _resampled(over, _by_document(doc_ids))

@@ -61,9 +61,8 @@ class Encoder:
         finally:
             transformers.logging.set_verbosity(verbosity)
         self.name, self.tokenizer = name, load_tokenizer(name)
-        self.max_tokens: int = min(
-            max_tokens, position_limit(self.model) or max_tokens, self.tokenizer.model_max_length
-        )
+        positions = position_limit(self.model) or max_tokens
+        self.max_tokens: int = min(max_tokens, positions, self.tokenizer.model_max_length)
         self.tokenizer.model_max_length = self.max_tokens
 
     def pieces(self, texts: Iterable[str], cut: bool = True, before: str = "") -> dict[str, Pieces]:

@@ -92,7 +92,7 @@ def _score(name: str, summaries: list[str], against: list[Any] | None, settings:
     score: Callable[..., Scores] = import_module(f"selfsum.metrics.{name}").score
     if name in FAST:
         return score(summaries, against, settings)
-    from selfsum.models.loading import memory_advice
+    from selfsum.models.devices import memory_advice
 
     with memory_advice("metric_batch_size"):
         return score(summaries, against, settings)
@@ -100,9 +100,8 @@ def _score(name: str, summaries: list[str], against: list[Any] | None, settings:
 
 def _having(rows: Sequence[Row], column: str) -> list[int]:
     "The positions of the rows in which `column` holds something."
-    return [
-        i for i, row in enumerate(rows) if (row.get(column, "").strip() if column == "document" else row.get(column))
-    ]
+    values = (row.get(column, "").strip() if column == "document" else row.get(column) for row in rows)
+    return [i for i, value in enumerate(values) if value]
 
 
 def allowed_metrics(rows: Sequence[Row], names: Iterable[str]) -> list[str]:

@@ -21,9 +21,8 @@ def repeats(words: Sequence[Word]) -> list[bool]:
             repeated[i] |= trigram in trigrams
         trigrams.add(trigram)
     capitals = [i for i, word in enumerate(words) if len(word.key) > 1 and word.text.lstrip("\"'(“")[:1].isupper()]
-    names = {
-        words[i].key for i in capitals if i and not words[i - 1].text.rstrip("\"')”").endswith((".", "!", "?", ":"))
-    }
+    stops = (".", "!", "?", ":")
+    names = {words[i].key for i in capitals if i and not words[i - 1].text.rstrip("\"')”").endswith(stops)}
     said = set()
     for i in capitals:
         repeated[i] |= words[i].key in names and words[i].key in said

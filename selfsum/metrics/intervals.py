@@ -61,13 +61,13 @@ def change(before: Sequence[float], after: Sequence[float], confidence: float = 
     return estimate([new - old for old, new in zip(before, after, strict=True)], confidence)
 
 # %% ../../nbs/lib/metrics/intervals.ipynb #88f2896f
-def mean_interval(values: Sequence[float], resamples: int = 2000, seed: int = 0) -> Interval:
+def mean_interval(values: Sequence[float]) -> Interval:
     "The mean of `values` with its 95% percentile bootstrap interval."
     data = np.asarray(values, dtype=float)
     mean = float(data.mean())
     if np.ptp(data) == 0:
         return Interval(mean, mean, mean, len(data))
-    result = scipy.stats.bootstrap((data,), np.mean, n_resamples=resamples, batch=200, method="percentile", rng=seed)
+    result = scipy.stats.bootstrap((data,), np.mean, n_resamples=2000, batch=200, method="percentile", rng=0)
     return Interval(mean, float(result.confidence_interval.low), float(result.confidence_interval.high), len(data))
 
 

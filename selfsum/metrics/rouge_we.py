@@ -53,10 +53,8 @@ def _hits(summary: list[str], reference: list[str], vectors: Mapping[str, Array]
     zero = np.zeros_like(next(iter(vectors.values()), np.zeros(1)))
 
     def directions(grams: Collection[tuple[str, ...]]) -> Array:
-        sums = np.array(
-            [sum((vectors[w] for w in gram), zero) if vectors.keys() >= {*gram} else zero for gram in grams]
-        )
-        return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12))
+        sums = [sum((vectors[w] for w in gram), zero) if vectors.keys() >= {*gram} else zero for gram in grams]
+        return np.asarray(np.array(sums) / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12))
 
     places, left, hits = {gram: j for j, gram in enumerate(theirs)}, np.array(list(theirs.values())), 0
     blocks, against = np.array_split(directions(ours), len(ours) // 1000 + 1), directions(theirs).T

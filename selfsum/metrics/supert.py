@@ -39,10 +39,9 @@ def score(summaries: Sequence[str], documents: Sequence[str], settings: MetricSe
             sides = (torch.cat([vectors[sentence] for sentence in side]) for side in row)
             values.append(_greedy_f(*sides) if all(row) else 0.0)
     original = is_model(settings.supert_model, "sentence-transformers/bert-large-nli-stsb-mean-tokens")
+    caveat = "they use bert-large-nli-stsb-mean-tokens and NLTK's stop words of all languages"
     return Scores(
         {"supert": values},
         f"{settings.supert_model}, first 15 sentences, stop words: {settings.supert_stopwords or 'built in'}",
-        None
-        if original and settings.supert_stopwords
-        else "they use bert-large-nli-stsb-mean-tokens and NLTK's stop words of all languages",
+        None if original and settings.supert_stopwords else caveat,
     )

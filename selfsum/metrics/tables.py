@@ -22,9 +22,8 @@ from .intervals import Interval, mean_interval, paired_interval, resampled
 def _intervals(key: str, scores: Scores, baseline: Scores, fewest: int) -> tuple[Interval, Interval]:
     "The value of `key`, and its change from `baseline`."
     if (size := len(scores.rows[key])) < fewest:
-        return Interval(scores.corpus(key), documents=size), Interval(
-            scores.corpus(key) - baseline.corpus(key), documents=size
-        )
+        whole = scores.corpus(key)
+        return Interval(whole, documents=size), Interval(whole - baseline.corpus(key), documents=size)
     if not scores.pooled:
         return mean_interval(scores.rows[key]), paired_interval(baseline.rows[key], scores.rows[key])
     value = resampled(lambda sample: scores.corpus(key, sample), size)

@@ -46,6 +46,5 @@ def weights_fingerprint(name: str | Path) -> str:
     load_config(name)  # for its error, if this is no model
     with loading_from(name) as source:
         stats = {path: os.stat(path) for path in _weight_files(source)}
-    return digest(
-        [file_fingerprint(path, own.st_size, own.st_mtime_ns, own.st_ctime_ns) for path, own in stats.items()]
-    )[:16]
+    files = [file_fingerprint(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats.items()]
+    return digest(files)[:16]

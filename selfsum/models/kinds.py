@@ -74,8 +74,9 @@ class _CausalPredicting(CausalSummarizer):
 
 # %% ../../nbs/lib/models/kinds.ipynb #fde787bc
 def _kind(config: Any) -> type[Summarizer]:
-    own = {PointerConfig: PointerSummarizer}.get(type(config))
-    return own or (Summarizer if config.is_encoder_decoder else CausalSummarizer)
+    if isinstance(config, PointerConfig):
+        return PointerSummarizer
+    return Summarizer if config.is_encoder_decoder else CausalSummarizer
 
 
 def load_summarizer(name: str | Path = DEFAULT_MODEL, **settings: Any) -> Summarizer:

@@ -64,11 +64,8 @@ class OutputLayer:
         bias = bias + self._last_bias() if self.plain else bias
         if self.plain and shortlist and shortlist < len(weight):
             tokens, counts = self._shortlisted(shortlist, [*source, *targets])
-            weight, bias, wanted = (
-                weight.index_select(0, tokens),
-                bias[tokens] + counts,
-                torch.searchsorted(tokens, wanted),
-            )
+            weight, bias = weight.index_select(0, tokens), bias[tokens] + counts
+            wanted = torch.searchsorted(tokens, wanted)
         if torch.is_autocast_enabled(states.device.type):
             weight = weight.bfloat16()  # once, rather than for each product
         for some, own in self._pieces(states, wanted):

@@ -22,9 +22,8 @@ def extend_positions(model: Any, length: int, init: PositionInit = "copy") -> No
     for stack in (model.get_encoder(), model.get_decoder()):
         table: Any = getattr(stack, "embed_positions", None)
         if not (isinstance(table, torch.nn.Embedding) and hasattr(table, "offset")):
-            raise SelfsumError(
-                f"The positions of {model.name_or_path} cannot grow. Set max_document_tokens to {known} or less."
-            )
+            remedy = f"Set max_document_tokens to {known} or less."
+            raise SelfsumError(f"The positions of {model.name_or_path} cannot grow. {remedy}")
         old = table.weight.detach()
         offset = len(old) - known
         new = old.new_empty(offset + length, old.shape[1]).normal_(std=model.config.init_std)

@@ -20,9 +20,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import SelfsumError, first_line
 from .card import stored_settings
-from .devices import on_device
+from .devices import DeviceSettings, on_device
 from .linear import narrow
-from .loading import DeviceSettings, DocumentLimit, load_tokenizer, load_writer, position_limit
+from .loading import DocumentLimit, load_tokenizer, load_writer, position_limit
 from .output_layer import OutputLayer
 from .teacher_forcing import HIDDEN, agree, logits_with, masks_for
 from .tokens import Tokens, check_embedded, decoder_prefix, pad, predictor_frame, tokenize
@@ -81,9 +81,8 @@ class Predictor:
         self._lock = Lock()  # one forward pass at a time
         self._probe = Pair(self.source("a b").ids, self.source("c d").body)
         one = torch.tensor([self._probe.target[:1]], device=self.model.device)
-        self._output = OutputLayer(
-            self.model, {"input_ids": one} | ({"decoder_input_ids": one} if self.has_encoder else {})
-        )
+        least = {"input_ids": one, "decoder_input_ids": one} if self.has_encoder else {"input_ids": one}
+        self._output = OutputLayer(self.model, least)
 
     @property
     def prompt(self) -> str:
@@ -120,9 +119,7 @@ class Predictor:
         rows = [context + pair.target[:-1] for context, pair in zip(contexts, pairs, strict=True)]
         ids, real = pad(rows, padding, device)  # causal attention never looks at padding on the right
         positions = torch.arange(ids.shape[1], device=device)
-        predicts = real & (
-            positions >= torch.tensor([len(context) - 1 for context in contexts], device=device)[:, None]
-        )
+        first = torch.tensor([len(context) - 1 for context in contexts], device=device)
         mask: Any = real.long()
         if self.has_encoder:
             source, mask = pad([pair.source for pair in pairs], padding, device)
@@ -142,29 +139,26 @@ class Predictor:
 
         with self._lock:
             logits_with(self.model, inputs, take)
-        return taken[0][predicts]
+        return taken[0][real & (positions >= first[:, None])]
 
-    def _batches(self, pairs: Sequence[Pair]) -> Iterator[tuple[list[int], list[Pair]]]:
-        for indices in token_batches(pairs, self.settings.batch_tokens or (1024 if self.on_cpu else 16384)):
-            yield indices, [pairs[i] for i in indices]
-
-    def _windows(self, pairs: Sequence[Pair]) -> tuple[list[Pair], list[tuple[int, slice]]]:
-        "`pairs` with each target in pieces that fit, and for each piece its pair and its place in the target."
+    def _batches(self, pairs: Sequence[Pair]) -> Iterator[tuple[list[Pair], list[tuple[int, slice]]]]:
+        "Batches of `pairs` with each target in pieces that fit; for each piece, its pair and its place in the target."
         size = self.room()[1]
         places = [(i, slice(n, n + size)) for i, pair in enumerate(pairs) for n in range(0, len(pair.target), size)]
-        return [Pair(pairs[i].source, pairs[i].target[place]) for i, place in places], places
+        windows = [Pair(pairs[i].source, pairs[i].target[place]) for i, place in places]
+        for indices in token_batches(windows, self.settings.batch_tokens or (1024 if self.on_cpu else 16384)):
+            yield [windows[i] for i in indices], [places[i] for i in indices]
 
     @torch.no_grad()
     def losses(self, pairs: Sequence[Pair]) -> list[Tensor]:
         "For each pair, the negative log-likelihood of every target token, in nats."
-        windows, places = self._windows(pairs)
         results = [torch.zeros(len(pair.target)) for pair in pairs]
-        for indices, batch in self._batches(windows):
+        for batch, places in self._batches(pairs):
             with self.settings.autocast():
                 states = self._states(batch)
             losses = self._output.losses(states, [token for pair in batch for token in pair.target])
-            for i, values in zip(indices, losses.cpu().split([len(pair.target) for pair in batch]), strict=True):
-                results[places[i][0]][places[i][1]] = values
+            for (i, place), values in zip(places, losses.cpu().split([len(p.target) for p in batch]), strict=True):
+                results[i][place] = values
         return results
 
     @torch.enable_grad()
@@ -175,22 +169,20 @@ class Predictor:
         weights: Sequence[Tensor],  # for each target token, its weight in the loss
     ) -> list[Tensor]:
         "For each pair, the gradient of its weighted loss with respect to its biases."
-        windows, places = self._windows(pairs)
         results, device = [torch.zeros(len(pair.source)) for pair in pairs], self.model.device
-        for indices, batch in self._batches(windows):
-            owners = [places[i][0] for i in indices]
-            bias = torch.nn.utils.rnn.pad_sequence([biases[i] for i in owners], True).to(device).requires_grad_()
-            weight = torch.cat([weights[places[i][0]][places[i][1]] for i in indices]).to(device)
+        for batch, places in self._batches(pairs):
+            bias = torch.nn.utils.rnn.pad_sequence([biases[i] for i, _ in places], True).to(device).requires_grad_()
+            weight = torch.cat([weights[i][place] for i, place in places]).to(device)
             # A GPU's fused attention cannot be relied on for a gradient that only its mask asks for.
             with self.settings.autocast(), nullcontext() if self.on_cpu else sdpa_kernel(SDPBackend.MATH):
                 states = self._states(batch, bias)
                 slopes = [
-                    self._output.slopes(own, pair.target, self.settings.shortlist, pair.source)
-                    for pair, own in zip(batch, states.detach().split([len(p.target) for p in batch]), strict=True)
+                    self._output.slopes(some, pair.target, self.settings.shortlist, pair.source)
+                    for pair, some in zip(batch, states.detach().split([len(p.target) for p in batch]), strict=True)
                 ]
             (gradient,) = torch.autograd.grad(states, bias, torch.cat(slopes) * weight[:, None])
-            for owner, row in zip(owners, gradient.cpu(), strict=True):
-                results[owner] += row[: len(results[owner])]
+            for (i, _), row in zip(places, gradient.cpu(), strict=True):
+                results[i] += row[: len(results[i])]
         return results
 
     def check_biases(self) -> None:

@@ -77,9 +77,8 @@ class Sampler:
         ended, broken, offered = torch.zeros_like(alive).bool(), torch.zeros((), device=device).bool(), []
         with torch.no_grad(), summarizer.settings.autocast():
             decoder = decoder.rows(repeated(count, 1, device))  # the first step is the same for a document's rows
-            logits, past = (
-                part[index] for part in decoder.feed(torch.tensor([summarizer.prefix] * count, device=device))
-            )
+            prefixes = torch.tensor([summarizer.prefix] * count, device=device)
+            logits, past = (part[index] for part in decoder.feed(prefixes))
             decoder = decoder.rows(index) if times > 1 else decoder
             for step in range(cap):
                 log_probs = self.log_probs(logits[:, -1], step)

@@ -19,17 +19,9 @@ from transformers import GenerationConfig
 from ..errors import expect_lists, progress
 from .card import own_settings, save_model
 from .decoders import Decoder, Seq2SeqDecoder
+from .devices import DeviceSettings, memory_advice
 from .length import endings, token_limits
-from selfsum.models.loading import (
-    DEFAULT_MODEL,
-    DeviceSettings,
-    DocumentLimit,
-    Weights,
-    load_held,
-    load_tokenizer,
-    memory_advice,
-    position_limit,
-)
+from .loading import DEFAULT_MODEL, DocumentLimit, Weights, load_held, load_tokenizer, position_limit
 from .teacher_forcing import Followed, in_pieces
 from .tokens import Tokens, check_embedded, check_readable, decoder_prefix, detokenize, pad, tokenize
 from ..settings import bounded, given

@@ -104,11 +104,8 @@ def layer_types(model: Any) -> set[str]:
 
 def masks_for(model: Any, mask: Tensor, positions: Tensor) -> Tensor | dict[str, Tensor | None]:
     "What a decoder-only `model` takes for an additive `mask`, (rows, 1, tokens, tokens), at these `positions`."
-    config, query, key = (
-        model.config.get_text_config(decoder=True),
-        positions[:, None, :, None],
-        positions[:, None, None],
-    )
+    config = model.config.get_text_config(decoder=True)
+    query, key = positions[:, None, :, None], positions[:, None, None]
 
     def of_type(kind: str) -> Tensor | None:
         if kind == "sliding_attention":

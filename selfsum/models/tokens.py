@@ -96,9 +96,8 @@ def decoder_prefix(model: Any, tokenizer: Any) -> list[int]:
     stored = model.generation_config
     starts = stored.decoder_start_token_id, stored.bos_token_id, tokenizer.bos_token_id
     if (start := next((token for token in starts if token is not None), None)) is None:
-        raise SelfsumError(
-            f"{model.name_or_path} has no decoder_start_token_id in its configuration, nor a bos_token_id."
-        )
+        name = model.name_or_path
+        raise SelfsumError(f"{name} has no decoder_start_token_id in its configuration, nor a bos_token_id.")
     if stored.forced_bos_token_id is not None:
         return [start, stored.forced_bos_token_id]
     return [start, *(token for token in _frame(tokenizer)[0] if token == tokenizer.bos_token_id != start)]
@@ -184,12 +183,10 @@ def check_readable(tokenizer: Any, texts: Sequence[str], role: str) -> None:
     "Refuse `texts` if most of their letters are unknown to `tokenizer`, and say so once if some are."
     letters, lost, example = 0, 0, ""
     for text in (text[:2000] for text in texts) if tokenizer.unk_token_id is not None else ():
-        tokens = tokenize(tokenizer, text, frame=([], []))
-        unknown = (
-            text[a:b] for i, (a, b) in zip(tokens.body, tokens.spans, strict=True) if i == tokenizer.unk_token_id
-        )
-        own = "".join(filter(str.isalpha, "".join(unknown)))
-        letters, lost, example = letters + sum(map(str.isalpha, text)), lost + len(own), example or own[:1]
+        _, ids, _, spans = tokenize(tokenizer, text, frame=([], []))
+        unknown = "".join(text[a:b] for i, (a, b) in zip(ids, spans, strict=True) if i == tokenizer.unk_token_id)
+        unread = "".join(filter(str.isalpha, unknown))
+        letters, lost, example = letters + sum(map(str.isalpha, text)), lost + len(unread), example or unread[:1]
     if not lost:
         return
     share = f"{lost / letters:.1%}" if 1000 * lost >= letters else "under 0.1%"

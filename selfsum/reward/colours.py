@@ -43,6 +43,5 @@ class Explanation:
         return f"{words} (score {self.score:.3f})"
 
     def _repr_html_(self) -> str:
-        return (
-            f'<p style="line-height:1.9">{coloured(self.summary, self.words)} <small>score {self.score:.3f}</small></p>'
-        )
+        shaded = coloured(self.summary, self.words)
+        return f'<p style="line-height:1.9">{shaded} <small>score {self.score:.3f}</small></p>'

@@ -30,7 +30,3 @@ class Entailment:
             supports = [verdicts[i].support if verdicts else 0.0 for i in owners]
             found.append((supports, [float(not any(w.start < b and a < w.end for w in doubted)) for a, b in spans]))
         return found
-
-    def __call__(self, document: str, summaries: Sequence[str]) -> list[list[float]]:
-        "For each word of each summary, the probability that `document` implies its sentence."
-        return [supports for supports, _ in self.by_word(document, summaries)]

@@ -59,9 +59,8 @@ def _parts(value: Any) -> dict[str, Any]:
         public = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("__")}
         return {"class": _source(type(value))} | slots | public | attributes
     used = {name: value.__globals__[name] for name in _names(value.__code__) & value.__globals__.keys()}
-    defaults = {
-        name: one.default for name, one in inspect.signature(value).parameters.items() if one.default is not one.empty
-    }
+    parameters = inspect.signature(value).parameters
+    defaults = {name: one.default for name, one in parameters.items() if one.default is not one.empty}
     return {"code": _source(value)} | used | defaults | dict(inspect.getclosurevars(value).nonlocals)
 
 
@@ -87,12 +86,9 @@ def _plain(value: Any, home: str, depth: int) -> Any:
             return list(map(inner, value))
         if isinstance(value, set | frozenset):
             return sorted(map(digest, map(inner, value)))
-        ours = (
-            getattr(value, "__module__", None) == home
-            or is_dataclass(value)
-            or isinstance(value, Namespace | SimpleNamespace)
-        )
-        if not inspect.isclass(value) and (ours or declared(value) or isinstance(value, partial)):
+        ours = getattr(value, "__module__", None) == home
+        holds_values = is_dataclass(value) or isinstance(value, Namespace | SimpleNamespace | partial)
+        if not inspect.isclass(value) and (ours or holds_values or declared(value)):
             return inner(_parts(value))
     return getattr(value, "__name__", type(value).__name__)
 

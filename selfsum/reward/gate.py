@@ -11,8 +11,8 @@ from typing import Any
 
 from ..checking.entailer import Entailer, EntailerSettings
 from ..checking.evidence import premise
+from ..models.devices import Precision
 from ..models.fingerprint import weights_fingerprint
-from ..models.loading import Precision
 from ..models.tokens import piece_indices
 from .spans import Reward, Rewards, Span
 from .wrapper import Batch, Wrapper

@@ -8,8 +8,7 @@ __all__ = ['USUAL_T_SHARE', 'letter_t_reward', 't_share']
 # %% ../../nbs/lib/reward/letter.ipynb #aca054fd
 from collections.abc import Sequence
 
-from .about import About
-from .kinds import Kind, described
+from .about import About, Kind, described
 from .spans import Rewards, Span
 from ..text.words import split_words
 

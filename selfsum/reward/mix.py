@@ -49,9 +49,8 @@ class Mix(Wrapper):
     def _sum(self, parts: Sequence[Rewards], tokens: Sequence[tuple[int, int]]) -> Rewards:
         dense = [part for part in parts if part.spans]
         places = [(a, b) for a, b in tokens if a < b] if tokens and dense else _finest(dense)
-        values = np.array(self.weights) @ np.array(
-            [align(Rewards(part.spans, shared=part.shared), places) for part in parts]
-        )
+        aligned = [align(Rewards(part.spans, shared=part.shared), places) for part in parts]
+        values = np.array(self.weights) @ np.array(aligned)
         return Rewards(
             [Span(*place, value) for place, value in zip(places, values.tolist(), strict=True)],
             sum(weight * part.terminal for weight, part in zip(self.weights, parts, strict=True)),

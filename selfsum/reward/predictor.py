@@ -22,14 +22,14 @@ from torch import Tensor
 from ..data.files import FileSettings
 from ..data.reading import pairs as _pairs
 from ..errors import SelfsumError, expect_lists
+from ..models.devices import Precision, memory_advice
 from ..models.fingerprint import weights_fingerprint
-from ..models.loading import DEFAULT_MODEL, Precision, memory_advice
+from ..models.loading import DEFAULT_MODEL
 from ..models.predictor import Pair, Predictor, PredictorSettings
 from ..models.tokens import check_readable, piece_indices, word_indices
-from .about import About
+from .about import About, Kind
 from .colours import Explanation
 from .idf import IDF
-from .kinds import Kind
 from .masks import Masker, MaskSettings, make_masks
 from .spans import Rewards, Span
 from ..settings import Seeded, bounded
@@ -173,13 +173,11 @@ class PredictorReward:
                     reduce_changes(*loss_changes(predictor, self.masker, document, summary, settings), weight, settings)
                     for document, summary, weight in zip(documents, summaries, weights, strict=True)
                 ]
-        return [
-            Rewards(
-                [Span(*span, value) for span, value in zip(predictor.source(text).spans, row.tolist(), strict=True)],
-                shared=self.about.shared,
-            )
-            for text, row in zip(summaries, values, strict=True)
-        ]
+        earned = []
+        for text, row in zip(summaries, values, strict=True):
+            spans = [Span(*span, value) for span, value in zip(predictor.source(text).spans, row.tolist(), strict=True)]
+            earned.append(Rewards(spans, shared=self.about.shared))
+        return earned
 
     def by_word(self, summary: str, rewards: Rewards) -> list[Span]:
         "A reward for each word. Slopes add up over its tokens; masked tokens were hidden together, so they average."
@@ -194,9 +192,8 @@ class PredictorReward:
         "`explain` for a batch. Without `summaries`, the first argument is a table or a `Path` that holds both."
         documents, summaries = _pairs(documents, summaries, FileSettings())
         check_readable(self.predictor.tokenizer, [*documents, *summaries], "predictor")
-        earned = zip(
-            summaries, summary_scores(self.predictor, documents, summaries), self(documents, summaries), strict=True
-        )
+        scores = summary_scores(self.predictor, documents, summaries)
+        earned = zip(summaries, scores, self(documents, summaries), strict=True)
         return [Explanation(summary, score, self.by_word(summary, rewards)) for summary, score, rewards in earned]
 
     def explain(self, document: str, summary: str) -> Explanation:

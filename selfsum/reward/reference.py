@@ -20,8 +20,7 @@ from ..metrics.encoder import Pieces
 from ..metrics.rouge import rouge
 from ..models.fingerprint import weights_fingerprint
 from ..models.tokens import tokenize
-from .about import About
-from .kinds import Kind, described
+from .about import About, Kind, described
 from .spans import Reward, Rewards, Span
 from ..settings import Settings, bounded
 

@@ -18,10 +18,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from ..data.corpus import report_cut
 from ..errors import SelfsumError, first_line, unknown
 from ..models.tokens import check_readable
-from .about import About, declared, python_name
+from .about import About, Kind, declared, python_name
 from .credit import Credit
 from .idf import IDF
-from .kinds import Kind
 from .mix import Mix, terms
 from .predictor import PredictorChoice, PredictorReward, RewardSettings
 from .spans import Reward

@@ -15,13 +15,13 @@ import numpy as np
 import torch
 
 from ..errors import expect_lists
+from ..models.devices import DeviceSettings, Precision, memory_advice
 from ..models.fingerprint import weights_fingerprint
 from ..models.kinds import load_summarizer
-from ..models.loading import DEFAULT_MODEL, DeviceSettings, DocumentLimit, Precision, memory_advice
+from ..models.loading import DEFAULT_MODEL, DocumentLimit
 from ..models.tokens import word_indices
-from .about import About
+from .about import About, Kind
 from .entailment import Entailment
-from .kinds import Kind
 from .spans import Rewards, Span
 from ..settings import bounded
 from ..text.words import ngrams, split_words, word_keys

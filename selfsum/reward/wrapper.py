@@ -44,10 +44,6 @@ class Wrapper:
         dense, reads = all(part.dense for part in told), any(part.reads_references for part in told)
         return About(python_name(self), dense, reads, fingerprint=whole)
 
-    @property
-    def reads_references(self) -> bool:
-        return self.about.reads_references
-
     def earned(self, batch: Batch) -> list[list[Rewards]]:
         "What each part gives each summary."
         earned = [part.score(batch) if isinstance(part, Wrapper) else earn(part, *batch[:3]) for part in self._parts]

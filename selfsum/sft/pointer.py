@@ -14,7 +14,8 @@ from torch import Tensor
 
 from ..data.files import Row
 from ..errors import SelfsumError
-from ..models.loading import default_device, is_pointer, load_model, load_tokenizer
+from ..models.devices import default_device
+from ..models.loading import is_pointer, load_model, load_tokenizer
 from ..models.pointer.network import POINTER, PointerConfig, PointerGenerator
 from ..models.pointer.vocabulary import word_tokenizer
 from ..settings import Settings, bounded

@@ -29,16 +29,9 @@ from ..errors import SelfsumError, first_line, progress, say
 from ..metrics.rouge import rouge
 from ..models.adapters import checkpoint_layers, copy_on_cpu, make_trainable, merged
 from ..models.card import Role, public_name, save_model
-from ..models.devices import device_named
+from ..models.devices import default_device, device_named, memory_advice
 from ..models.kinds import summarizer_of
-from selfsum.models.loading import (
-    default_device,
-    load_config,
-    load_held,
-    load_tokenizer,
-    memory_advice,
-    position_limit,
-)
+from ..models.loading import load_config, load_held, load_tokenizer, position_limit
 from ..models.positions import PositionInit, extend_positions
 from ..models.summarizer import Decoding, SummarizerSettings
 from ..models.tokens import Tokens, check_readable, pad

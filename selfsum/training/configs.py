@@ -15,7 +15,8 @@ from ..data.corpus import TrainPart
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, unknown
 from ..metrics.evaluation import metric_names
-from ..models.loading import DeviceSettings, DocumentLimit, Precision
+from ..models.devices import DeviceSettings, Precision
+from ..models.loading import DocumentLimit
 from ..models.summarizer import SummarizerSettings
 from ..reward.gate import GateSettings
 from ..reward.registry import RewardChoice, kinds_of

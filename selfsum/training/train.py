@@ -21,9 +21,9 @@ from ..errors import SelfsumError, say
 from ..metrics.base import DEFAULTS
 from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
 from ..models.card import own_settings, public_name, stored_settings
-from ..models.devices import on_device
+from ..models.devices import memory_advice, on_device
 from ..models.kinds import load_summarizer
-from ..models.loading import DocumentLimit, load_config, memory_advice
+from ..models.loading import DocumentLimit, load_config
 from ..models.predictor import PredictorSettings
 from ..report.comparison import compare, further_measures
 from ..report.page import Report

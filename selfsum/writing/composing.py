@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from ..checking.checker import Checker
+from ..models.devices import memory_advice
 from ..models.length import token_limits, whole_sentences
-from ..models.loading import memory_advice
 from ..models.predictor import Pair, Predictor
 from ..models.sampling import Sampler, SamplerSettings
 from ..models.summarizer import Summarizer

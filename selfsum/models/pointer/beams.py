@@ -13,7 +13,7 @@ import torch
 from transformers import ExponentialDecayLengthPenalty, LogitsProcessorList, NoRepeatNGramLogitsProcessor
 
 from ..decoders import Decoder
-from ..summarizer import Decoding, Summarizer
+from ..summarizer import Decoding
 
 # %% ../../../nbs/lib/models/pointer/beams.ipynb #ce78417b
 def _processors(settings: Decoding, end: int) -> LogitsProcessorList:
@@ -63,13 +63,3 @@ def beam_search(
         ids = chosen[:, None]
         written = torch.cat([written[rows], ids], dim=1)
     return [max(own)[1] for own in finished]
-
-# %% ../../../nbs/lib/models/pointer/beams.ipynb #15798d04
-class SearchingSummarizer(Summarizer):
-    "A summarizer that decodes with our own beam search."
-
-    @torch.no_grad()
-    def _search(self, documents: Sequence[str]) -> list[list[int]]:
-        with self.settings.autocast():
-            decoder = self.decoder(*self.inputs(documents))
-            return beam_search(decoder, len(documents), self.prefix, self.end, self.invisible, self.settings)

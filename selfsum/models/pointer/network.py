@@ -69,10 +69,7 @@ class PointerEncoder(nn.Module):
     def __init__(self, config: PointerConfig) -> None:
         super().__init__()
         hidden, self.words = config.hidden_size, config.vocab_size
-        self.embedding, self.dropout = (
-            nn.Embedding(config.vocab_size, config.embedding_size),
-            nn.Dropout(config.dropout),
-        )
+        self.embedding, self.dropout = nn.Embedding(self.words, config.embedding_size), nn.Dropout(config.dropout)
         self.ahead, self.back = (nn.LSTM(config.embedding_size, hidden, batch_first=True) for _ in range(2))
         self.key, self.start = nn.Linear(2 * hidden, hidden), nn.Linear(2 * hidden, 2 * hidden)
 
@@ -144,9 +141,7 @@ class PointerGenerator(PreTrainedModel):  # type: ignore[misc]
         sources = memory.ids[:, None].expand_as(attention)
         mixed = F.pad(generated, (0, int(sizes.max()) - words)).scatter_add_(2, sources, (1 - gate) * attention)
         absent = torch.arange(mixed.shape[2], device=ids.device) >= sizes[:, None, None]
-        logits = (
-            (mixed + 1e-12).log().masked_fill_(absent, BARRED)
-        )  # finite even if the gate shuts the only way to a word
+        logits = (mixed + 1e-12).log().masked_fill_(absent, BARRED)  # finite even if the gate shuts a word's only way
         after = memory._replace(coverage=coverage, lstm=torch.cat(lstm).transpose(0, 1))
         return PointerOutput(logits, coverage_loss, states), after
 

@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..decoders import Decoder, Step, repeated
-from .beams import SearchingSummarizer
+from .beams import beam_search
 from .network import Memory
 from .vocabulary import Extended
+from ..summarizer import Summarizer
 from ..teacher_forcing import Followed
 from ..tokens import Tokens
 
@@ -40,7 +42,7 @@ class PointerDecoder(Decoder):
 _extended = lru_cache(256)(Extended)  # a batch asks for each document's several times
 
 
-class PointerSummarizer(SearchingSummarizer):
+class PointerSummarizer(Summarizer):
     decoder_kind = PointerDecoder
 
     def _words(self, document: str) -> Extended:
@@ -64,3 +66,8 @@ class PointerSummarizer(SearchingSummarizer):
 
     def text(self, document: str, ids: Sequence[int]) -> tuple[str, list[tuple[int, int]]]:
         return self._words(document).detokenize(ids)
+
+    def _search(self, documents: Sequence[str]) -> list[list[int]]:
+        with torch.no_grad(), self.settings.autocast():
+            decoder = self.decoder(*self.inputs(documents))
+            return beam_search(decoder, len(documents), self.prefix, self.end, self.invisible, self.settings)
