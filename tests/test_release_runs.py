@@ -16,6 +16,7 @@ import selfsum
 from selfsum.cli.main import main
 from selfsum.data.files import read_rows
 from selfsum.models.devices import default_device
+from selfsum.reward.fingerprint import fingerprint
 from selfsum.runs.folder import Run
 from selfsum.training import presets
 from selfsum.training.planning import plan_finetuning, plan_training
@@ -115,3 +116,8 @@ def test_a_stored_run_refuses_an_edited_reward_and_runs_none_unasked(release, tm
         assert main(["train", *opening, "--out", about["folder"]]) == 1 and not Path("ran").exists()
     assert "add --reward 'own.py:brief'" in capsys.readouterr().err
     assert main(shlex.split(about["command"])) == 1 and "the reward's code" in capsys.readouterr().err
+
+
+def test_a_reward_object_has_the_fingerprint_that_its_stored_runs_hold(results):
+    reward = selfsum.PredictorReward("start", ["A ferry ran aground.", "The ferry is late."], idf_power=1.0)
+    assert fingerprint(reward) == json.loads(Path("reward-fingerprint.json").read_bytes())

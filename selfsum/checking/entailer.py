@@ -16,8 +16,8 @@ import torch
 import transformers
 from torch import Tensor
 
+from ..data.order import like_lengths
 from ..errors import SelfsumError
-from ..models.batches import like_lengths
 from ..models.devices import DeviceSettings, memory_advice, on_device
 from ..models.loading import load_config, load_model, load_tokenizer, position_limit
 from ..models.tokens import decoder_prefix, pad, tokenize

@@ -53,7 +53,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     parameters = list(signature(command).parameters.values())
     for name, (kind, meaning) in _READING.items():
-        flag = Annotated[kind | None, Option(help=meaning, rich_help_panel="Reading files")]
+        flag: Any = Annotated[kind | None, Option(help=meaning, rich_help_panel="Reading files")]
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=flag))
     vars(with_flags)["__signature__"] = Signature(parameters)
     return with_flags

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..data.order import like_lengths
 from ..errors import progress
 from .base import BERT, DEFAULTS, MetricSettings, Scores, is_model
 from .encoder import Encoder
 from .tokens import split_sentences
-from ..models.batches import like_lengths
 
 # %% ../../nbs/lib/metrics/blanc.ipynb #be752b4d
 class _Span(NamedTuple):

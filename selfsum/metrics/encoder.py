@@ -17,8 +17,8 @@ import transformers
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..data.order import like_lengths
 from ..errors import SelfsumError, progress, say
-from ..models.batches import like_lengths
 from ..models.loading import load_config, load_model, load_tokenizer, position_limit
 from ..models.tokens import pad
 

@@ -16,11 +16,11 @@ import numpy as np
 import torch
 import transformers
 
+from ..data.order import like_lengths
 from ..errors import SelfsumError, first_line, progress
 from .base import DEFAULTS, QA_BERT, MetricSettings, Scores, columns, f_score, is_model
 from .encoder import Encoder
 from .tokens import split_sentences
-from ..models.batches import like_lengths
 
 # %% ../../nbs/lib/metrics/summaqa.ipynb #4499ad41
 class Question(NamedTuple):

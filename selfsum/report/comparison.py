@@ -59,7 +59,7 @@ def compare(
     reward: str,  # the reward's name
     judge: str | None,  # a model that scores how well each summary predicts its document
     run: Run,
-    judging: PredictorSettings | None = None,  # the judge's limit and precision; by default the summarizer's
+    judging: PredictorSettings,  # the judge's limit, and the precision of both judges
     truth: tuple[str, int] | None = None,  # a model that judges truth, and of how many documents' summaries
 ) -> None:
     documents = [row["document"] for row in rows]
@@ -76,9 +76,7 @@ def compare(
             "spans": [rewards.spans for piece, _ in scored for rewards in piece],
         }
     if judge:
-        reading = trainer.policy.summarizer.settings
-        usual = PredictorSettings(max_document_tokens=reading.max_document_tokens, precision=reading.precision)
-        model = Predictor(judge, judging or usual)
+        model = Predictor(judge, judging)
         scores = [
             summary_scores(model, [document] * len(systems), [system["summaries"][i] for system in systems.values()])
             for i, document in enumerate(progress(documents, "Judging"))
@@ -86,7 +84,7 @@ def compare(
         for system, saved in zip(systems.values(), zip(*scores, strict=True), strict=True):
             system["measures"]["judge"] = saved
     if truth:
-        entailer = Entailer(truth[0], precision=judging.precision if judging else "auto")
+        entailer = Entailer(truth[0], precision=judging.precision)
         for name in ("before", "after"):  # the lead is true by construction
             pairs = list(zip(documents[: truth[1]], systems[name]["summaries"], strict=False))
             judged = [float(all(passed(entailer, *pair))) for pair in progress(pairs, f"Truth, {name}")]

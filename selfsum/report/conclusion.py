@@ -34,15 +34,9 @@ MEANINGS = {
         1,
         "How informative the summary is: how much it helps the judge to predict the document.",
     ),
-    "absent": Measure(
-        "Share of words not in the document", -1, "Such words are often invented, though some are fair paraphrase."
-    ),
-    "repeats": Measure(
-        "Share that repeat a trigram or a name", -1, "The summary says three words in a row, or a name, twice."
-    ),
-    "truncated": Measure(
-        "Share cut at the length cap", -1, "The summary ran into the limit on tokens before it ended."
-    ),
+    "absent": Measure("Share of words not in the document", -1, "Such words are often invented, but may paraphrase."),
+    "repeats": Measure("Share that repeat a trigram or a name", -1, "Three words in a row, or a name, stand twice."),
+    "truncated": Measure("Share cut at the length cap", -1, "The summary ran into the limit on tokens."),
     "rouge1": Measure("ROUGE-1", 1, _ROUGE.format("words")),
     "rouge2": Measure("ROUGE-2", 1, _ROUGE.format("pairs of words")),
     "rougeL": Measure("ROUGE-L", 1, _ROUGE.format("words and their order")),
@@ -55,12 +49,8 @@ MEANINGS = {
         "one copied sentence has about 20.",
         1,
     ),
-    "reward": Measure(
-        "Reward", 0, "What training aimed to raise. A rise here does not by itself prove better summaries."
-    ),
-    "raw_reward": Measure(
-        "Reward before guards", 0, "The reward before any fines for repeated, copied or false words."
-    ),
+    "reward": Measure("Reward", 0, "What training aimed to raise. A rise alone does not prove better summaries."),
+    "raw_reward": Measure("Reward before guards", 0, "The reward without fines for repeated, copied or false words."),
 }
 
 # %% ../../nbs/lib/report/conclusion.ipynb #d9fbd4fb

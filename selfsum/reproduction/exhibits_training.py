@@ -86,9 +86,8 @@ def _validation(homes: Homes) -> Iterator[Line]:
         for system in published | found:
             label = f"{home.size} SFT" if system == "SFT" else system
             for key in ("rouge1", "rouge2", "rougeL"):
-                line = Line(
-                    home.group, label, key, published.get(system, {}).get(key, ""), why=home.missing("summarizer")
-                )
+                theirs = published.get(system, {}).get(key, "")
+                line = Line(home.group, label, key, theirs, why=home.missing("summarizer"))
                 yield line.value_of(found.get(system, {}).get(key))
 
 # %% ../../nbs/lib/reproduction/exhibits_training.ipynb #ee022ded

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from ..data.output import read_json, write_text
-from ..errors import expect_lists
+from ..errors import expect_lists as _expect_lists  # the source of IDF is part of stored fingerprints
 from ..models.tokens import word_indices
 from ..text.words import split_words
 
@@ -32,7 +32,7 @@ class IDF:
     def fit(cls, documents: Iterable[str]) -> Self:
         from sklearn.feature_extraction.text import TfidfVectorizer
 
-        expect_lists(documents=documents)
+        _expect_lists(documents=documents)
         try:
             fitted = TfidfVectorizer(token_pattern=r"\b[a-zA-Z]+\b", min_df=3).fit(documents)
         except ValueError:  # no word occurs in three documents, so all are equally rare

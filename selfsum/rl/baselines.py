@@ -109,7 +109,5 @@ def critic_losses(
     critic.learn(states, returns)
     if settings.normalize_returns:
         advantages = standardized(advantages, whole_batch(advantages))
-    steps = (
-        [clipped_loss(advantages, old, settings.ppo_clip)] * settings.ppo_epochs if ppo else [weighted_loss(advantages)]
-    )
-    return steps, float(explained)
+    loss = clipped_loss(advantages, old, settings.ppo_clip) if ppo else weighted_loss(advantages)
+    return [loss] * (settings.ppo_epochs if ppo else 1), float(explained)

@@ -121,9 +121,8 @@ class Policy:
             actions = tokens[:-1] if ended and not self.settings.train_eos else tokens
             summary, spans = self.summarizer.text(document, tokens[:-1] if ended else tokens)
             spans += [(len(summary), len(summary))] * (len(actions) - len(spans))
-            episodes.append(
-                Episode(document, summary, actions, spans, not ended, references[i // n] if references else ())
-            )
+            gold = references[i // n] if references else ()
+            episodes.append(Episode(document, summary, actions, spans, not ended, gold))
         return episodes
 
     def read(self, rollout: Rollout, times: int = 1) -> Decoder:
@@ -150,9 +149,8 @@ class Policy:
         sequences, choices = self._sampler.draw(rollout.decoder, len(documents), n, self.settings.sampler)
         rollout.episodes = self._episodes(documents, references, sequences)
         if choices:
-            rollout.choices = torch.cat(
-                [chosen[: len(e.actions)] for chosen, e in zip(choices, rollout.episodes, strict=True)]
-            )
+            drawn = zip(choices, rollout.episodes, strict=True)
+            rollout.choices = torch.cat([chosen[: len(episode.actions)] for chosen, episode in drawn])
         rollout.decoder = rollout.decoder if keep_graph or self._same_reading else None
         return rollout
 
@@ -166,10 +164,9 @@ class Policy:
     def summarize(self, documents: Sequence[str], references: Sequence[Sequence[str]] = ()) -> Rollout:
         "One summary of each document, decoded as a user would get it."
         found = self.summarizer._search(documents)
-        episodes = self._episodes(documents, references, self.summarizer._delivered(documents, found))
-        episodes = [
-            e if e.truncated or ids[-1] == self.end else _Trimmed(*e) for e, ids in zip(episodes, found, strict=True)
-        ]
+        delivered = self._episodes(documents, references, self.summarizer._delivered(documents, found))
+        pairs = zip(delivered, found, strict=True)
+        episodes = [e if e.truncated or ids[-1] == self.end else _Trimmed(*e) for e, ids in pairs]
         return Rollout(*self.summarizer.inputs(documents), None, episodes)
 
     def _view(self, rollout: Rollout) -> Followed:

@@ -46,9 +46,7 @@ class Stopped(SelfsumError):
     "Training stopped on request, after saving a checkpoint."
 
     def __init__(self, run: Run, update: int) -> None:
-        super().__init__(
-            f"Stopped after update {update} and saved in {run.folder}. Run the same command again to resume."
-        )
+        super().__init__(f"Stopped after update {update} and saved in {run.folder}. The same command resumes it.")
 
 
 @contextmanager

@@ -95,9 +95,8 @@ class Examples:
     def _hide_a_run(self, source: Tokens, rng: np.random.Generator) -> Tokens:
         if not (self.masker and source.body):
             return source
-        one_run = MaskSettings(
-            mask_strategy="random_variable_bursts", mask_count=1, burst_length=self.settings.burst_length
-        )
+        length = self.settings.burst_length
+        one_run = MaskSettings(mask_strategy="random_variable_bursts", mask_count=1, burst_length=length)
         return source._replace(body=self.masker(source.body, make_masks(range(len(source.body)), one_run, rng), rng)[0])
 
     def __call__(self, row: Row, rng: np.random.Generator | None = None) -> dict[str, list[int]]:
@@ -137,19 +136,16 @@ class Schedule(torch.utils.data.Dataset[dict[str, list[int]]]):
 
     def __init__(self, rows: Sequence[Row], examples: Examples) -> None:
         self.rows, self.examples, self.settings = rows, examples, examples.settings
-        lengths, settings = [len(row["document"]) for row in rows], self.settings
-        self._batch = lru_cache(1)(
-            lambda update: grouped_batch_indices(update, settings.batch_size, lengths, settings.seed)
-        )
+        lengths, size, seed = [len(row["document"]) for row in rows], self.settings.batch_size, self.settings.seed
+        self._batch = lru_cache(1)(lambda update: grouped_batch_indices(update, size, lengths, seed))
 
     def __len__(self) -> int:
         return self.settings.updates * self.settings.batch_size
 
     def __getitem__(self, position: int) -> dict[str, list[int]]:
         done, place = divmod(position, self.settings.batch_size)
-        return self.examples(
-            self.rows[self._batch(done + 1)[place]], np.random.default_rng([self.settings.seed, position])
-        )
+        row = self.rows[self._batch(done + 1)[place]]
+        return self.examples(row, np.random.default_rng([self.settings.seed, position]))
 
 # %% ../../nbs/02_sft.ipynb #88c1ee35
 def summed_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
