@@ -141,7 +141,7 @@ def weights(remarks: Sequence[_Remark], asker: str) -> list[float]:
             weight *= 0.25 if probes or _MARKS_TIME.search(text) else 1
             answers += [i] * (weight > 0.6)
         weight *= min(len(text.split()) / 7, 1) * (0.7 if regex.search(r"\[|\.\.|__", text) else 1)
-        found.append(weight * (0.4 if i and _POINTS.search(text) else 1))
+        found.append(weight * (1 if not i else 0 if len(text.split()) < 5 else 0.4 if _POINTS.search(text) else 1))
         if speaker == asker and answers and i >= len(remarks) - 5 and _SETTLED.search(text) and text[-1] != "?":
             found[i], found[answers[-1]] = 12 / (1 + len(terms)) ** 0.6, 2 * found[answers[-1]]
     return found

@@ -31,9 +31,8 @@ def _with_evidence(document: str, text: str, said: Sequence[tuple[Word, Sequence
     summary, whole, rows = Composed(text), keyed(document), []
     for sentence, sources, support in said:
         evidence = [Word(document[a:b], a, b) for a, b in sorted({source[1:] for source in sources})]
-        rows.append(
-            Verdict(*sentence, support, True, evidence, []).as_dict() | {"quoted": keyed(sentence.text) in whole}
-        )
+        quoted = keyed(sentence.text) in whole or any(sentence.text in source.text for source in evidence)
+        rows.append(Verdict(*sentence, support, True, evidence, []).as_dict() | {"quoted": quoted})
     summary.sentences = rows
     return summary
 
