@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from conftest import ROOT
 from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from selfsum.apps.server import load_app
 from selfsum.checking.checker import Checker
 from selfsum.checking.verdicts import Check
 from selfsum.cli.main import main
+from selfsum.data.files import read_rows
 from selfsum.data.output import write_rows
 from selfsum.models.summarizer import Summarizer
 from selfsum.reward.predictor import PredictorReward
@@ -248,3 +250,10 @@ def test_the_explorer_refuses_text_that_its_model_cannot_read(t5):
     reward = PredictorReward(t5)
     with pytest.raises(SelfsumError, match="unknown tokens"):
         analyse(reward, reward.using(estimator="exact").settings, "市议会周一关闭了那座旧桥。", "渡轮搁浅")
+
+
+def test_the_readmes_example_is_the_default_summary():
+    (row,) = (row for row in read_rows(ROOT / "selfsum/data/sample/validation.jsonl") if row["id"] == "sample-051")
+    table = (ROOT / "README.md").read_text(encoding="utf-8").partition("|---|---|\n")[2].partition("\n\n")[0]
+    shown = [line.split("|")[1].strip() for line in table.splitlines()]
+    assert [sentence["text"] for sentence in edit(row["document"], None, Judge(0.9)).sentences] == shown
