@@ -2413,6 +2413,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'selfsum/writing/document_parts.py')},
             'selfsum.writing.editing': { 'selfsum.writing.editing._printed': ( 'lib/writing/editing.html#_printed',
                                                                                'selfsum/writing/editing.py'),
+                                         'selfsum.writing.editing._rejected': ( 'lib/writing/editing.html#_rejected',
+                                                                                'selfsum/writing/editing.py'),
                                          'selfsum.writing.editing._with_evidence': ( 'lib/writing/editing.html#_with_evidence',
                                                                                      'selfsum/writing/editing.py'),
                                          'selfsum.writing.editing.edit': ('lib/writing/editing.html#edit', 'selfsum/writing/editing.py'),

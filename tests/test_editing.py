@@ -57,6 +57,13 @@ class Judge:
         return [Check(self.support, [], *pair) for pair in zip(documents, summaries, strict=True)]
 
 
+def test_a_sentence_that_the_document_goes_on_to_reject_is_left_out():
+    rumour = "The Orm ferry sank off the harbour with 52 passengers aboard."
+    document = f"{rumour} That is false. The Orm ferry docked safely with 52 passengers aboard. Tea was served later."
+    assert edit(document, 11, trusting := Judge(1.0)) == rumour and trusting.asked == [(document, rumour)]
+    assert "sank" not in edit(document, 11, Judge(0.1))
+
+
 def offered(text):
     return list(prose_lines(spans := sentences(text), people(spans)))
 

@@ -30,7 +30,7 @@ from ..errors import SelfsumError, say
 from ..inference.jobs import Checking, Summarizing, summary_job
 from ..inference.streaming import Job
 from ..models.devices import DeviceSettings
-from ..settings import Settings, bounded, convert
+from ..settings import Settings, bounded, convert, split
 
 # %% ../../nbs/lib/apps/server.ipynb #5fb476ed
 @dataclass(frozen=True, kw_only=True)
@@ -108,10 +108,8 @@ async def _refused(request: Request, error: Exception) -> JSONResponse:
 # %% ../../nbs/lib/apps/server.ipynb #78b1c1ec
 def create_app(summarizing: Job, checking: Job | None, settings: ServerSettings) -> FastAPI:
     limits = f"A request may hold {settings.max_body_bytes:,} bytes and {settings.max_waiting:,} rows."
-    app = FastAPI(
-        title="selfsum", description=limits, version=version("selfsum"), max_body_size=settings.max_body_bytes
-    )
-    worker = ThreadPoolExecutor(1)
+    about: dict[str, Any] = {"title": "selfsum", "description": limits, "version": version("selfsum")}
+    app, worker = FastAPI(**about, max_body_size=settings.max_body_bytes), ThreadPoolExecutor(1)
     for kind in (RequestValidationError, SelfsumError):
         app.add_exception_handler(kind, _refused)
     summarizer, checker = Batcher(summarizing, worker), Batcher(checking, worker) if checking else None
@@ -120,10 +118,8 @@ def create_app(summarizing: Job, checking: Job | None, settings: ServerSettings)
         several = body if isinstance(body, list) else [body]
         if len(several) > settings.max_waiting:
             raise HTTPException(413, f"A request may hold {settings.max_waiting:,} rows at most (max_waiting).")
-        if len(batcher.waiting) + len(several) > settings.max_waiting:
-            raise HTTPException(
-                429, f"{len(batcher.waiting):,} rows are waiting. Try again later.", {"Retry-After": "1"}
-            )
+        if (waiting := len(batcher.waiting)) + len(several) > settings.max_waiting:
+            raise HTTPException(429, f"{waiting:,} rows are waiting. Try again later.", {"Retry-After": "1"})
         rows = standardize(plain([row.model_dump() for row in several], "The body"), required=())
         results = [{"id": row["id"]} | result for row, result in zip(rows, await batcher(rows), strict=True)]
         return results if isinstance(body, list) else results[0]
@@ -154,17 +150,16 @@ def create_app(summarizing: Job, checking: Job | None, settings: ServerSettings)
 # %% ../../nbs/lib/apps/server.ipynb #273e3d05
 def load_app(model: str | None, **settings: Any) -> FastAPI:
     "`settings` are those of `summarize`, of `check` and of `ServerSettings`."
-    own = ServerSettings.of({name: settings.pop(name) for name in ServerSettings.names() if name in settings})
-    checking = {name: settings[name] for name in CheckerSettings.names() if name in settings}
+    serving, settings = split(settings, ServerSettings)
+    limits, (checking, device, others) = ServerSettings(**serving), split(settings, CheckerSettings, DeviceSettings)
     checks = convert("checker", settings.get("checker", ""), str | None) is not None
     if not convert("verify", settings.get("verify", model is None), bool):
-        theirs = checking.keys() - DeviceSettings.names()
-        settings = {name: value for name, value in settings.items() if name not in theirs}
+        settings = device | others
     job = summary_job(model, **settings)
     if isinstance(job, Summarizing) and job.asked.long_documents == "cut":
         limit = job.summarizer.settings.max_document_tokens
         say(f"The model reads the first {limit:,} tokens of a document. --long-documents whole reads every part.")
-    return create_app(job, Checking(**checking) if checks else None, own)
+    return create_app(job, Checking(**checking) if checks else None, limits)
 
 
 def serve(model: str | None, host: str, port: int, **settings: Any) -> None:
@@ -174,9 +169,7 @@ def serve(model: str | None, host: str, port: int, **settings: Any) -> None:
         try:
             listener.bind((host, port))
         except (OSError, OverflowError) as error:
-            raise SelfsumError(
-                f"Cannot listen on {host}, port {port} ({error}). Choose another --host or --port."
-            ) from None
+            raise SelfsumError(f"Cannot listen on {host}, port {port} ({error}). Set --host or --port.") from None
         app, (address, port, *_) = load_app(model, **settings), listener.getsockname()
         listener.listen()
         if not ip_address(address).is_loopback:

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from ..apps.launch import LOCALHOST, PORT, launch
-from .options import Sets, gather, reads_files
+from .options import Predictor, Sets, gather, reads_files
 from ..errors import SelfsumError, say
 from ..settings import given, split
 
@@ -47,12 +47,8 @@ def monitor(
 @apps.command()
 @reads_files
 def explore(
-    predictor: Annotated[
-        str | None, typer.Option(help="A Hub id, a model folder or a run folder. By default FLAN-T5-small.")
-    ] = None,
-    dataset: Annotated[
-        str, typer.Option(help="Gives the examples, and IDF weights if the predictor has none.")
-    ] = "sample",
+    predictor: Predictor = None,
+    dataset: Annotated[str, typer.Option(help="Gives the examples, and any missing IDF weights.")] = "sample",
     sets: Sets = None,
     host: Host = LOCALHOST,
     port: Port = PORT,
@@ -87,21 +83,15 @@ def rate(
         list[str] | None,
         typer.Option(metavar="NAME=SOURCE", help="A run, a model, a file of summaries, or 'reference'. Repeatable."),
     ] = None,
-    dataset: Annotated[
-        str | None, typer.Option(help="Gives the documents: its test split, or all if it has none.")
-    ] = None,
+    dataset: Annotated[str | None, typer.Option(help="Gives the documents: its test split, or else all.")] = None,
     documents: Annotated[int | None, typer.Option(help="How many documents to rate.", show_default="50")] = None,
     sets: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A setting for reading files, or for every model's decoding."),
     ] = None,
-    pairwise: Annotated[
-        bool, typer.Option("--pairwise", help="Compare two summaries instead of scoring each.")
-    ] = False,
+    pairwise: Annotated[bool, typer.Option("--pairwise", help="Compare two summaries, and score neither.")] = False,
     seed: Annotated[int | None, typer.Option(help="Seed of the summaries' order.", show_default="0")] = None,
-    report: Annotated[
-        Path | None, typer.Option(help="Do not serve; write CSV tables and plots to this folder.")
-    ] = None,
+    report: Annotated[Path | None, typer.Option(help="Do not serve; write tables and plots to this folder.")] = None,
     host: Host = LOCALHOST,
     port: Port = PORT,
     sentences: Annotated[

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import File, LongDocuments, Out, Sets, Verify, Words, reads_files, run_job
+from .options import File, LongDocuments, Out, Predictor, Sets, Verify, Words, reads_files, run_job
 from ..data.columns import references_of
 from ..data.files import Row
 from ..data.output import other_columns
@@ -59,12 +59,8 @@ def summarize(
 @reads_files
 def score(
     file: File,
-    predictor: Annotated[
-        str | None, Option(help="A Hub id, a model folder or a run folder. By default FLAN-T5-small.")
-    ] = None,
-    estimator: Annotated[
-        str | None, Option(help="gradient (the default; one pass) or exact (a pass for each mask).")
-    ] = None,
+    predictor: Predictor = None,
+    estimator: Annotated[str | None, Option(help="gradient (the default; one pass) or exact (one a mask).")] = None,
     max_document_tokens: MaxDocumentTokens = None,
     long_documents: Annotated[str | None, Option(help="cut, or windows to score all of a long document.")] = None,
     mask_strategy: Annotated[

@@ -19,6 +19,8 @@ from ..runs.folder import Run
 # %% ../../nbs/lib/cli/training.ipynb #b4f26e5a
 Dataset = Annotated[str | None, Option(help="xsum, cnndm, sample, a Hub id, a file or a folder.")]
 _PRESETS = "quick, plain, strong, thesis, thesis-large or paper. By default chosen by data set and hardware."
+_REWARDS = "A name such as predictor, rouge or bertscore; FILE.py:FUNCTION; or a sum such as 'rouge + 0.5*bertscore'."
+_ALGORITHMS = "reinforce, self-critical, leave-one-out, value-baseline or ppo."
 Preset = Annotated[str | None, Option(help=_PRESETS)]
 Model = Annotated[str | None, Option(help="The model to start from: a Hub id, a model folder or a run folder.")]
 Updates = Annotated[int | None, Option(help="Optimizer steps. A larger number continues a finished run.")]
@@ -43,23 +45,13 @@ def train(
     updates: Updates = None,
     seed: Seed = None,
     out: Folder = None,
-    reward: Annotated[
-        str | None,
-        Option(
-            help="A name such as predictor, rouge or bertscore; FILE.py:FUNCTION; or a sum such as "
-            "'rouge + 0.5*bertscore'. A wrong name lists all the names."
-        ),
-    ] = None,
-    algorithm: Annotated[
-        str | None, Option(help="reinforce, self-critical, leave-one-out, value-baseline or ppo.")
-    ] = None,
+    reward: Annotated[str | None, Option(help=_REWARDS)] = None,
+    algorithm: Annotated[str | None, Option(help=_ALGORITHMS)] = None,
     config: Config = None,
     sets: Sets = None,
     words: Words = None,
     checker: Annotated[str | None, Option(help="The model that gates the reward by truth, or none.")] = None,
-    teacher: Annotated[
-        str | None, Option(help="A stronger summarizer, whose checked drafts are imitated first.")
-    ] = None,
+    teacher: Annotated[str | None, Option(help="A stronger summarizer, whose checked drafts are imitated.")] = None,
 ) -> None:
     "Improve a summarizer from documents alone. The same command again resumes."
     _print(selfsum.train(**gather(**locals())))

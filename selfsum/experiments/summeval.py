@@ -117,9 +117,7 @@ def controlled(
 
     beams = load_summarizer(system.model, **system.settings).settings.num_beams
     searching, target = system.using(num_beams=beams if beams > 1 else 4), mean_length(baseline, tokenizer())
-    penalty, length = match_length(
-        lambda tried: mean_length(searching.using(length_penalty=tried), tokenizer()), target
-    )
+    penalty, length = match_length(lambda x: mean_length(searching.using(length_penalty=x), tokenizer()), target)
     start = round(mean_length(baseline, load_tokenizer(system.model).tokenize))  # in the model's own tokens
     found = f"a length penalty of {penalty:g} gives {length:.1f}"
     say(f"On validation the baseline's mean length is {target:.1f}; {found}.")

@@ -29,7 +29,7 @@ from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, RewardSettings
 from ..reward.support import Support, SupportSettings
 from ..runs.cache import digest
-from ..settings import convert
+from ..settings import convert, split
 from ..text.words import split_units
 from ..writing.composing import USUAL_WORDS, Composer, ComposerSettings
 from ..writing.editing import edit, unchanged
@@ -64,13 +64,8 @@ def _composer(model: str, asked: _Asked, writing: dict[str, Any]) -> Composer:
     checker = Checker(**asked.part(CheckerSettings)) if asked.verify else None
     if checker and asked.threshold is None:  # a false alarm costs only another draft here, so the bar is higher
         checker.threshold = max(checker.threshold, _SURE)
-    return Composer(
-        summarizer,
-        Predictor(asked.predictor, reading),
-        checker,
-        asked,
-        asked.max_new_tokens if "max_new_tokens" in writing else None,
-    )
+    most_tokens = asked.max_new_tokens if "max_new_tokens" in writing else None
+    return Composer(summarizer, Predictor(asked.predictor, reading), checker, asked, most_tokens)
 
 
 def _too_short(document: str, summary: str) -> bool:
@@ -84,11 +79,9 @@ class Summarizing(Job):
     def __init__(self, model: str | PathLike[str] = DEFAULT_MODEL, batch_size: int = 16, **settings: Any) -> None:
         self.model, self.size = convert("model", model, str), batch_size
         self.asked = asked = _Asked.of(settings)
-        writing = {name: value for name, value in settings.items() if name in SummarizerSettings.names()}
-        self.composer = (
-            _composer(self.model, asked, writing) if asked.verify or asked.long_documents == "whole" else None
-        )
-        if not self.composer and (idle := settings.keys() - writing.keys() - {"verify", "long_documents"}):
+        (writing, others), composes = split(settings, SummarizerSettings), asked.verify or asked.long_documents != "cut"
+        self.composer = _composer(self.model, asked, writing) if composes else None
+        if not self.composer and (idle := others.keys() - {"verify", "long_documents"}):
             raise SelfsumError(f"{min(idle)} has an effect only with --verify or --long-documents whole.")
         self.summarizer = self.composer.summarizer if self.composer else open_summarizer(self.model, **writing)
         super().__init__([self.size] if self.composer else [times * self.size for times in (1, 1, 2, 4)])
@@ -104,16 +97,16 @@ class Summarizing(Job):
         self.summarizer._check_readable(texts)
         pairs = zip(texts, self.composer(texts), strict=True)
         summaries = [unchanged(text) if _too_short(text, summary) else summary for text, summary in pairs]
-        quoted = [sentence["quoted"] for summary in summaries for sentence in summary.sentences if self.asked.verify]
+        if not self.asked.verify:
+            return [{"summary": summary} for summary in summaries]
+        quoted = [sentence["quoted"] for summary in summaries for sentence in summary.sentences]
         counts.update(sentences=len(quoted), quoted=sum(quoted))
-        return [
-            {"summary": one} | ({"sentences": list(one.sentences)} if self.asked.verify else {}) for one in summaries
-        ]
+        return [{"summary": summary, "sentences": list(summary.sentences)} for summary in summaries]
 
     def terms(self) -> dict[str, Any]:
-        own = asdict(self.asked) | asdict(self.summarizer.settings) | {"model": self.model, "batch_size": self.size}
-        own["most_tokens"] = self.composer and self.composer.most_tokens
-        return _with_weights(own, "model", *["predictor"] * bool(self.composer), *["checker"] * self.asked.verify)
+        values = asdict(self.asked) | asdict(self.summarizer.settings) | {"model": self.model, "batch_size": self.size}
+        values["most_tokens"] = self.composer and self.composer.most_tokens
+        return _with_weights(values, "model", *["predictor"] * bool(self.composer), *["checker"] * self.asked.verify)
 
     def report_cut(self, documents: Sequence[str]) -> None:
         if self.asked.long_documents == "cut":
@@ -133,10 +126,8 @@ class Editing(Job):
     doing, conclude = Summarizing.doing, Summarizing.conclude
 
     def __init__(self, asked: _Asked, checks: bool, batch_size: int) -> None:
-        self.words, self.checker = (
-            asked.words,
-            _loaded(CheckerSettings(**asked.part(CheckerSettings))) if checks else None,
-        )
+        self.words = asked.words
+        self.checker = _loaded(CheckerSettings(**asked.part(CheckerSettings))) if checks else None
         super().__init__([batch_size])
 
     def work(self, rows: Sequence[Row], counts: Counter[str]) -> list[Row]:
@@ -177,9 +168,8 @@ class Scoring(Job):
         support: bool = False,
         **settings: Any,
     ) -> None:
-        reading = {name: settings[name] for name in SupportSettings.names() if name in settings}
-        models = reading.keys() - RewardSettings.names()  # naming one of support's models asks for it
-        settings = {name: value for name, value in settings.items() if name not in models}
+        rewarding, reading, misspelt = split(settings, RewardSettings, SupportSettings)
+        models, settings = reading.keys() - rewarding.keys(), rewarding | misspelt  # naming a model asks for support
         if fit_idf := RewardSettings.of(settings).idf_power and IDF.find(predictor) is None:
             say("The predictor has no IDF weights, so they are fitted on the input's documents.")
         self.reward = PredictorReward(predictor, documents if fit_idf else None, **settings)
@@ -194,19 +184,11 @@ class Scoring(Job):
     def work(self, rows: Sequence[Row], counts: Counter[str]) -> list[Row]:
         texts = _texts(rows, "document", counts), [row["summary"] for row in rows]
         counts["cut"] += sum(map(self._is_cut, texts[1]))
-        results = [
-            {
-                "id": row["id"],
-                "score": own.score,
-                "words": [
-                    {"text": own.summary[a:b], "start": a, "end": b, "reward": value} for a, b, value in own.words
-                ],
-            }
-            for row, own in zip(rows, self.reward.explain_all(*texts), strict=True)
-        ]
-        for result, supported in zip(
-            results, self.supporter.explain_all(*texts) if self.supporter else [], strict=False
-        ):
+        results, supports = list[Row](), self.supporter.explain_all(*texts) if self.supporter else []
+        for row, scored in zip(rows, self.reward.explain_all(*texts), strict=True):
+            words = [{"text": scored.summary[a:b], "start": a, "end": b, "reward": paid} for a, b, paid in scored.words]
+            results.append({"id": row["id"], "score": scored.score, "words": words})
+        for result, supported in zip(results, supports, strict=False):
             result["support"] = supported.support
             for word, span in zip(result["words"], supported.words, strict=True):
                 word["support"] = span.value
@@ -214,10 +196,10 @@ class Scoring(Job):
 
     def terms(self) -> dict[str, Any]:
         reward, predictor = self.reward, self.reward.predictor
-        own = asdict(reward.settings) | {"predictor": predictor.name, "predictor_prompt": predictor.prompt}
-        own["the digest of the IDF weights"] = digest(reward.idf.table) if reward.idf and own["idf_power"] else None
+        values = asdict(reward.settings) | {"predictor": predictor.name, "predictor_prompt": predictor.prompt}
+        values["the IDF weights' digest"] = digest(reward.idf.table) if reward.idf and values["idf_power"] else None
         support = _with_weights(self._support_terms, "support_model", "entailment_model") if self.supporter else {}
-        return _with_weights(own, "predictor") | {"support": bool(support)} | support
+        return _with_weights(values, "predictor") | {"support": bool(support)} | support
 
     def report_cut(self, documents: Sequence[str]) -> None:
         predictor = self.reward.predictor
@@ -228,9 +210,7 @@ class Scoring(Job):
             say(f"{blank:,} of {counts['rows']:,} rows have no document, and score 0.")
         if cut := counts["cut"]:
             limit = f"the {self.reward.predictor.room()[0]:,} tokens that the predictor reads"
-            say(
-                f"{cut:,} of {counts['rows']:,} summaries are longer than {limit}. Their later words get a reward of 0."
-            )
+            say(f"{cut:,} of {counts['rows']:,} summaries are longer than {limit}. Later words get a reward of 0.")
 
 # %% ../../nbs/lib/inference/jobs.ipynb #23a311d9
 class Checking(Job):
@@ -243,7 +223,7 @@ class Checking(Job):
     def work(self, rows: Sequence[Row], counts: Counter[str]) -> list[Row]:
         checks = self.checker.check_all(_texts(rows, "document", counts), _texts(rows, "summary", counts))
         counts.update(counted(checks))
-        return [{"id": row["id"]} | own.as_dict() for row, own in zip(rows, checks, strict=True)]
+        return [{"id": row["id"]} | check.as_dict() for row, check in zip(rows, checks, strict=True)]
 
     def terms(self) -> dict[str, Any]:
         return _with_weights(asdict(self.checker.settings), "checker")

@@ -148,10 +148,8 @@ class Trainer:
 
         # Score: a reward for each action, and from the rewards its return.
         earned, described = self.score([*episodes, *greedy])  # in one call, so that they can share its work
-        rewards: Sequence[Tensor] = [
-            torch.tensor(align(got, e.spans)) for got, e in zip(earned, episodes, strict=False)
-        ]
-        rewards = less_distance(rewards, policy, rollouts, self.beta, settings)
+        aligned = [torch.tensor(align(got, e.spans)) for got, e in zip(earned, episodes, strict=False)]
+        rewards = less_distance(aligned, policy, rollouts, self.beta, settings)
         returns = returns_of(rewards, settings.gamma, end_value(rewards, settings))
         logged = _means(gathered(described[: len(episodes)])) | {"return": float(whole_batch(returns).mean())}
 
@@ -162,9 +160,8 @@ class Trainer:
             logged["greedy_reward"] = float(whole_batch(baseline).mean())
         elif algorithm in ("value-baseline", "ppo"):
             critic, ppo = self.critic, algorithm == "ppo"
-            losses, logged["explained_variance"] = critic_losses(
-                policy, critic, rollouts, rewards, returns, settings, ppo
-            )
+            losses, explained = critic_losses(policy, critic, rollouts, rewards, returns, settings, ppo)
+            logged["explained_variance"] = explained
         else:
             gains = returns
             if algorithm == "leave-one-out":
@@ -191,9 +188,8 @@ class Trainer:
             kl = [self.policy.measure(part, lambda _, ours, theirs: distance(ours, theirs)) for part in rollouts]
         samples = []
         for index, (e, got) in enumerate(gathered(zip(episodes, earned, strict=True))):
-            tokens = [
-                {"start": a, "end": b, "reward": r} for (a, b), r in zip(e.spans, align(got, e.spans), strict=True)
-            ]
+            aligned = zip(e.spans, align(got, e.spans), strict=True)
+            tokens = [{"start": a, "end": b, "reward": reward} for (a, b), reward in aligned]
             about = {"update": self.update, "index": index, "document": e.document}
             about["fines"] = [{"start": a, "end": b, "reason": reason} for a, b, reason in got.fines]
             samples.append(about | {"summary": e.summary, "reward": paid(got, e.spans), "tokens": tokens})

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..checking.checker import Checker
+from ..checking.claims import Claim
+from ..checking.evidence import indexed
 from ..checking.verdicts import Verdict
 from ..text.sentences import sentences
 from ..text.turns import turns
@@ -57,6 +59,14 @@ def _printed(document: str, chosen: Sequence[Line], names: dict[str, Word], supp
     return _with_evidence(document, text, said)
 
 
+def _rejected(document: str, chosen: Sequence[Line], checker: Checker) -> set[Word]:
+    "The sentences behind `chosen` that the document goes on to reject. A speaker's words are only reported."
+    claims = {line.sources[-1]: Claim(indexed(document), line.sources[-1].text, 1, 0) for line in chosen}
+    disputed = [source for source, claim in claims.items() if claim.copied is not None and not claim.certain]
+    checks = checker.check_all([document] * len(disputed), [source.text for source in disputed])
+    return {source for source, check in zip(disputed, checks, strict=True) if check.support < checker.threshold}
+
+
 def edit(document: str, words: int | None, checker: Checker | None) -> Composed:
     "A summary of about `words` words. With no `checker`, it has no line that would need one."
     length = len(split_units(document))
@@ -73,6 +83,8 @@ def edit(document: str, words: int | None, checker: Checker | None) -> Composed:
         if checker and (new := [line for line in chosen if line.original and line not in supports]):
             checks = checker.check_all([line.original for line in new], [line.text for line in new])
             supports |= {line: check.support for line, check in zip(new, checks, strict=True)}
-        if all(supports.get(line, bar) >= bar for line in chosen):
+        if checker and not said and (rejected := _rejected(document, chosen, checker)):
+            lines, chosen = ([line for line in some if line.sources[-1] not in rejected] for some in (lines, chosen))
+        elif all(supports.get(line, bar) >= bar for line in chosen):
             break
     return _printed(document, chosen or [Line(one_line(spans[0].text), (spans[0],), range(1), {}, 1)], names, supports)
