@@ -19,7 +19,7 @@ WEIGHTS = Path(__file__).parents[1] / "selfsum" / "checking" / "weights.json"
 FULL = {"bump": None, "cliff_xsum": None, "frank_xsum": 20, "cliff_cnndm": 20, "summeval": 10}, {}
 SMALL = {"bump": None, "cliff_xsum": 20, "summeval": 12}, {"bump": 2, "summeval": 2}
 CONVERSATIONS = {"diasumfact": None}, {"diasumfact": 2}
-REPORTING = {"bump": None, "diasumfact": None, "summeval": 12}, {"bump": 2, "diasumfact": 1}
+REPORTING = {"bump": None, "diasumfact": None, "summeval": 12, "cliff_xsum": 40}, {"bump": 2, "diasumfact": 1}
 FALSE_ALARMS = 0.15  # the share of BUMP's true summaries, which people wrote, that the threshold may flag
 
 
