@@ -30,7 +30,8 @@ def first_line(error: BaseException) -> str:
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> SelfsumError:
     "The error for a misspelt `name`, with the nearest of the `valid` ones."
-    nearest = get_close_matches(str(name).lower(), list(valid), n=1, cutoff=0)
+    typed, valid = str(name).lower(), list(valid)
+    nearest = get_close_matches(typed, [whole for whole in valid if whole.startswith(f"{typed}_")] or valid, 1, 0)
     return SelfsumError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
 
 

@@ -14,6 +14,7 @@ import selfsum
 from selfsum.apps.explore import load
 from selfsum.cli.main import main
 from selfsum.data.corpus import load_corpus
+from selfsum.data.markup import Shown
 from selfsum.reward.idf import IDF
 from selfsum.reward.predictor import PredictorReward, RewardSettings, loss_changes
 
@@ -80,7 +81,8 @@ def test_the_explorer_shows_what_the_reward_computes(bart, open_page, app):
     def expect_rewards(document, summary, **changes):
         settings.update(changes)
         reward = PredictorReward(bart, idf, **settings)
-        (earned,), explained = reward([document], [summary]), reward.explain(document, summary)
+        (earned,) = reward([document], [summary])
+        explained = reward.explain(Shown(document), Shown(summary))  # the explorer takes a text exactly as it is typed
         note = page.get_by_text(f"{earned.total:+.4f}. The summary's score is {explained.score:.4f}")
         expect(note).to_contain_text(f"The words add up to {sum(word.value for word in explained.words):+.4f}.")
         assert ("training pays every token" in note.text_content()) == (settings["estimator"] == "exact")

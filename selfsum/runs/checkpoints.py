@@ -46,7 +46,7 @@ class Stopped(SelfsumError):
     "Training stopped on request, after saving a checkpoint."
 
     def __init__(self, run: Run, update: int) -> None:
-        super().__init__(f"Stopped after update {update} and saved in {run.folder}. The same command resumes it.")
+        super().__init__(f"Stopped after update {update} and saved in {run.folder}. The same command again resumes.")
 
 
 @contextmanager
