@@ -229,7 +229,9 @@ def test_the_python_calls_take_what_the_commands_take(commands, news, bart, rand
     )
     assert selfsum.summarize(Path("in.jsonl"), bart, 3, max_new_tokens=4) == written
     assert selfsum.summarize(frame, bart, 3, max_new_tokens=4, document_column="x") == written
-    assert isinstance(selfsum.summarize("in.jsonl", bart, max_new_tokens=4), str)
+    assert isinstance(selfsum.summarize(news[0]["document"], bart, max_new_tokens=4), str)
+    with pytest.raises(selfsum.SelfsumError, match=r"names a file.*Path\('in\.jsonl'\)"):
+        selfsum.summarize("in.jsonl", bart)
     Path("a.txt").write_text(news[0]["document"])
     (first,) = selfsum.check(frame[:1], checker=random_checker, document_column="x")
     assert first == selfsum.check(Path("a.txt"), news[0]["summary"], random_checker)
