@@ -176,6 +176,9 @@ def test_the_model_reads_a_time_as_the_document_writes_it(time, read, lacking):
         ("Lucía Martínez won the vote.", "Luca Martnez won.", ["Luca", "Martnez"]),
         ("Lucía Martínez won the vote.", "Martinez won.", ["Martinez"]),
         ("Voters chose Katherine Orr.", "They chose Catherine Orr.", ["Catherine"]),
+        ("The pier closed on Monday.", "The pier shut on Friday.", ["Friday"]),
+        ("They saved 14 workers.", "They saved 40 workers.", ["40"]),
+        ("They saved 14 workers.", "They saved more than ten workers.", []),
         ("Lee came from Argentina.", "Lee is Argentine.", []),
         ("Orm beat Kell 2-1 on Monday.", "Kell beat Orm.", ["beat"]),
         ("Orm lost 2-1 to Kell.", "Orm defeated Kell.", ["defeated"]),
@@ -188,7 +191,7 @@ def test_the_model_reads_a_time_as_the_document_writes_it(time, read, lacking):
         ("Eight guards were killed in clashes.", "Eight guards killed in clashes.", []),
     ],
 )
-def test_a_misspelt_name_and_swapped_roles_are_slips(document, claim, slips):
+def test_a_misspelt_name_a_changed_figure_and_swapped_roles_are_slips(document, claim, slips):
     assert [word.text for word in Claim(Index(document), claim, 90, 180).slips(claim)] == slips
 
 

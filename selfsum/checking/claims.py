@@ -76,7 +76,8 @@ class Claim:
         "What is plainly wrong in `text`, whatever a model makes of it."
         evidence = {i: self.index.texts[i] for i in self.cover}
         if self.copied is None:
-            return [*slips(text, self._widest, self.index.places), *swapped(text, list(evidence.values()))]
+            best = self.index.text(self.cover[:1])
+            return [*slips(text, self._widest, best, self.index.places), *swapped(text, list(evidence.values()))]
         denied = _DENIAL.search(evidence.get(self.copied + 1, "")) and not _REPORTS.search(text)
         return [Word(text, 0, len(text))] if denied else []
 

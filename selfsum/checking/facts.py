@@ -188,14 +188,20 @@ def doubts(
     return first, second
 
 # %% ../../nbs/lib/checking/facts.ipynb #f0f6f71b
-def slips(claim: str, premise: str, known: Container[str]) -> list[Word]:
+def slips(claim: str, premise: str, best: str, known: Container[str]) -> list[Word]:
     "The amounts and names that `claim` gets nearly right. `known` has the stems of the whole document."
     sizes = {abs(fact.value) for fact in _figures(premise) if isinstance(fact.value, float)}
-    found = [
-        Word(claim[fact.start : fact.end], fact.start, fact.end)
-        for fact in _figures(claim)
-        if isinstance(fact.value, float) and abs(fact.value) in sizes and not _stands_in(fact, premise)
-    ]
+    rivals, found = [fact for fact in _figures(best) if not _stands_in(fact, claim)], []
+    for fact in _figures(claim):
+        text = claim[fact.start : fact.end]
+        replaces = any(rival.kind == fact.kind and _place(rival, best) & _place(fact, claim) for rival in rivals)
+        resembles = isinstance(fact.value, float) and abs(fact.value) in sizes
+        if (
+            (resembles or (replaces and not fact.margin > 0.1))
+            and text.lower() != "one"
+            and not _stands_in(fact, premise)
+        ):
+            found.append(Word(text, fact.start, fact.end))
     names = _CAPITALISED.findall(premise)
     for word in _CAPITALISED.finditer(claim):
         name = _Fact("name", "".join(stems(word[0])), *word.span())
