@@ -223,3 +223,10 @@ def test_a_script_can_be_imported(script):
 def test_the_package_gives_its_documented_names():
     names = "train finetune summarize check evaluate export trl_reward PredictorReward SelfsumError".split()
     assert all(callable(getattr(selfsum, name)) for name in names) and set(names) <= set(selfsum.__all__)
+
+
+def test_the_notebooks_link_to_pages_that_exist():
+    notebooks = [path for path in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in path.parts]
+    link = re.compile(r"\]\(([\w./-]+\.(?:ipynb|qmd))")
+    targets = [path.parent / name for path in notebooks for name in link.findall(path.read_text(encoding="utf-8"))]
+    assert len(targets) > 50 and [target for target in targets if not target.exists()] == []
