@@ -16,8 +16,10 @@ import pandas as pd
 import pytest
 import rehearsal
 import uvicorn
+import yaml
 from conftest import ROOT
 from fastapi.testclient import TestClient
+from papermill.cli import papermill as papermill_command
 
 import selfsum
 from selfsum.checking.checker import DEFAULT_CHECKER
@@ -152,8 +154,10 @@ class Shell:
             runpy.run_path(str(ROOT / script), run_name="__main__")
 
     def papermill(self, chapter, _, *words):
-        assert set(words[::3]) <= {"-p"}
-        parameters = dict(zip(words[1::3], words[2::3], strict=True))
+        given = papermill_command.make_context("papermill", [chapter, "out.ipynb", *words]).params
+        parameters = dict(given["parameters"])
+        for text in given["parameters_yaml"]:
+            parameters |= yaml.safe_load(text)
         assert set(parameters) <= set(chapter_parameters()[Path(chapter).name])
         assert isinstance(json.loads(parameters.get("overrides", "{}")), dict)
 
