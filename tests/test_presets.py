@@ -148,3 +148,9 @@ def test_a_file_of_settings_runs_no_code(tmp_path, monkeypatch, reward):
     with pytest.raises(SelfsumError, match="names another file"):
         read_sizes(tmp_path / "sizes.json")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_file_of_settings_may_lie_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "settings.json").write_text('{"dataset": "sample", "updates": 7}')
+    assert resolved(config="~/settings.json")["updates"] == 7

@@ -36,7 +36,7 @@ def default_folder(dataset: str, preset: str, stage: str) -> Path:
 
 def read_config(path: Path) -> dict[str, Any]:
     "A JSON file of settings. A run's is brought up to date."
-    if not isinstance(stored := read_json(path, "Restore or correct it."), dict):
+    if not isinstance(stored := read_json(path.expanduser(), "Restore or correct it."), dict):
         raise SelfsumError(f"{path} must hold one JSON object of settings.")
     if "data_fingerprint" in stored and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise SelfsumError(f"{path} has format {stored['format_version']}. Upgrade selfsum to open it.")
@@ -45,7 +45,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def read_settings(path: str | Path) -> dict[str, Any]:
     "The settings in a JSON file, such as a run's `config.json`."
-    return {name: value for name, value in read_config(Path(path).expanduser()).items() if name not in _NOT_SETTINGS}
+    return {name: value for name, value in read_config(Path(path)).items() if name not in _NOT_SETTINGS}
 
 # %% ../../nbs/lib/runs/folder.ipynb #daa06f95
 class Run:

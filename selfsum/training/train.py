@@ -21,7 +21,7 @@ from ..errors import SelfsumError, say
 from ..metrics.base import DEFAULTS
 from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
 from ..models.card import own_settings, public_name, stored_settings
-from ..models.devices import memory_advice, on_device
+from ..models.devices import DeviceSettings, memory_advice, on_device
 from ..models.kinds import load_summarizer
 from ..models.loading import DocumentLimit, load_config
 from ..models.predictor import PredictorSettings
@@ -111,7 +111,7 @@ _READ_ALL = "Afterwards, `selfsum summarize --long-documents whole` reads every 
 
 
 def _notice_unseen_text(reward: RewardChoice, seen: int) -> None:
-    paid = reward.predictor_max_document_tokens or reward.max_document_tokens
+    paid = reward.part(DocumentLimit, "predictor")["max_document_tokens"]
     if reward.needs_predictor and (reward.long_documents == "windows" or paid > seen):
         remedy = "Raise summarizer_max_document_tokens to let it read more"
         say(f"The predictor pays for text after the summarizer's {seen:,} tokens. {remedy}.")
@@ -160,7 +160,7 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, functions: Mapping[str
     kept = restore_best(run, trainer.policy.model)
     trainer.policy.save(run.model, _history(config, rl.updates if kept is None else kept))
     if report.test_documents:
-        precision = report.judge_precision or report.precision
+        precision = report.part(DeviceSettings, "judge")["precision"]
         judging = PredictorSettings(**report.part(DocumentLimit, "judge"), precision=precision)
         truth = (report.truth_judge, report.truth_documents) if report.truth_judge else None
         compare(trainer, head(test, report.test_documents), paid_by, report.judge, run, judging, truth)
