@@ -58,7 +58,7 @@ SECTIONS = {
         "The [checker](checking.qmd) says whether a document supports each sentence of its summary.",
     ),
     "A run and its report": (
-        "training.configs",
+        "training.configs report.judging",
         "[The run folder](runs.qmd) says what a run writes. The *warm start* is a short supervised stage before RL.",
     ),
     "Reinforcement learning": (

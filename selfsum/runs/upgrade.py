@@ -23,7 +23,7 @@ _RL = {
     **dict(warm_start_documents=0, warm_start_epochs=2, warm_start_learning_rate=3e-4, teacher=None),
     **dict(checker=None, checker_prompt=None, checker_answers=None, checker_precision=None),
     **dict(max_checker_tokens=512, checker_batch_size=16, gate_fine=0.04, gate_premise_words=70),
-    **dict(validation_metrics=None, truth_judge=None, truth_documents=50),
+    **dict(validation_metrics=None, truth_judge=None, truth_documents=50, judge_long_documents="cut"),
     "entailment_model": "cross-encoder/nli-deberta-v3-xsmall",
     **{
         f"{role}_{name}": None

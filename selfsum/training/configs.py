@@ -15,9 +15,9 @@ from ..data.corpus import TrainPart
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, unknown
 from ..metrics.evaluation import metric_names
-from ..models.devices import DeviceSettings, Precision
-from ..models.loading import DocumentLimit
+from ..models.devices import Precision
 from ..models.summarizer import SummarizerSettings
+from ..report.judging import JudgeSettings
 from ..reward.gate import GateSettings
 from ..reward.registry import RewardChoice, kinds_of
 from ..rl.loop import RLSettings
@@ -71,17 +71,11 @@ class WarmStartSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportSettings(DeviceSettings, DocumentLimit):
+class ReportSettings(JudgeSettings):
     validation_documents: int = bounded(64, 1)  # how many documents each validation summarizes
     # metrics of `selfsum evaluate` to log beside ROUGE, as in "bertscore, supert"
     validation_metrics: str | None = None
     test_documents: int = bounded(200, 0)  # how many documents the report compares; 0 leaves the comparison out
-    # a model, not used in training, that tells the report how informative summaries are
-    judge: str | None = "distilbert/distilgpt2"
-    truth_judge: str | None = None  # a model, not used in training, that tells the report which summaries are true
-    truth_documents: int = bounded(50, 1)  # how many of the test documents are judged for truth
-    judge_max_document_tokens: int | None = bounded(None, 1)  # `max_document_tokens` for the judge alone
-    judge_precision: Precision | None = None  # `precision` for the judge alone
 
     def __post_init__(self) -> None:
         super().__post_init__()
