@@ -35,9 +35,22 @@ def _separate_corpus_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _separate_folders(tmp_path, monkeypatch):
-    "No test reads the user's data or writes among the user's runs."
+    "No test reads the user's data, writes among the user's runs or reaches the user's model server."
     monkeypatch.setenv("SELFSUM_RUNS_DIR", str(tmp_path / "runs"))
-    monkeypatch.delenv("SELFSUM_DATA_DIR", raising=False)
+    for name in ("SELFSUM_DATA_DIR", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def model_server(monkeypatch):
+    "A `MockServer` on loopback, which every `openai:NAME` of the test reaches."
+    from mock_server import KEY, MockServer
+
+    with MockServer() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://{server.host}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,7 @@ from .adapters import merged
 from .devices import DeviceSettings, device_named, memory_advice, mention_unusable_gpu, on_device
 from .linear import adopt
 from .pointer.network import POINTER
+from .remote import is_remote
 from ..runs.damage import damaged_file
 from ..settings import Settings, bounded
 
@@ -44,6 +45,8 @@ class DocumentLimit(Settings):
 # %% ../../nbs/lib/models/loading.ipynb #ed62c5f7
 def locate(name: str | Path) -> str:
     "What to pass to `from_pretrained` for a Hub id, a model folder or a run folder."
+    if is_remote(name):
+        raise SelfsumError(f"{name} gives only text, and this job needs a model's weights. Give a Hub id or a folder.")
     path = Path(name).expanduser()
     if (path / "model" / "config.json").exists():
         return str(path / "model")
