@@ -23,7 +23,7 @@ from ..models.fingerprint import weights_fingerprint
 from ..models.tokens import word_indices
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, loss_changes, reduce_changes
-from ..runs.cache import digest, kept
+from ..runs.cache import code_digest, digest, kept
 from ..runs.folder import Run
 
 # %% ../../nbs/05_grid_search.ipynb #a4aa3b5a
@@ -151,7 +151,7 @@ def search(
 ) -> list[Result]:
     "The result of every variant of every pass set."
     load = lru_cache(1)(lambda name: PredictorReward(name, idf, **shared | {"estimator": "exact"}))
-    table, results = digest(idf.table), []
+    table, code, results = digest(idf.table), code_digest("models", "reward", "experiments/grid.py"), []
 
     @lru_cache(1)  # made once for a pass set, and only if one of its cases is not on disk
     def rewards(number: int) -> list[PredictorReward]:
@@ -166,7 +166,7 @@ def search(
         for number, one in enumerate(sets):
             earned, weights = [], weights_fingerprint(one["predictor"])
             for case in cases:
-                recipe = [one, weights, shared, case, table]
+                recipe = [one, weights, shared, case, table, code]
                 earned.append(kept(run.folder / "cases", recipe, partial(compute, number, case)))
                 bar.update()
             for i, variant in enumerate(variants(one["estimator"])):

@@ -6,10 +6,11 @@
 __all__ = ['end_quietly', 'check_parameters', 'chapter_settings']
 
 # %% ../../nbs/lib/experiments/parameters.ipynb #93b566e5
+import re
 import signal
 import sys
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from types import NoneType
 from typing import Any
 
@@ -31,7 +32,10 @@ def end_quietly() -> None:
     kernel.shell_handlers["kernel_info_request"] = kernel_info
 
 # %% ../../nbs/lib/experiments/parameters.ipynb #21415055
-def check_parameters(namespace: Mapping[str, Any], declared: Collection[str]) -> None:
+_NAMING = re.compile(r"dataset|out|run|systems|judged|spans|data|domain|checker|teacher|(\w+_)?(model|predictor)")
+
+
+def check_parameters(namespace: dict[str, Any], declared: Collection[str]) -> None:
     "Refuse any name that papermill put into `namespace` and the parameters cell had not `declared`."
     end_quietly()  # here, because this is the one call with which every chapter begins
     ipython_names = {"In", "Out", "get_ipython", "exit", "quit", "open"}
@@ -41,6 +45,10 @@ def check_parameters(namespace: Mapping[str, Any], declared: Collection[str]) ->
         injected = isinstance(value, str | int | float | list | dict | NoneType)
         if injected and name not in declared and not name.startswith("_"):
             raise SelfsumError(f"{unknown('parameter', name, valid)} The parameters: {', '.join(sorted(valid))}.")
+        if _NAMING.fullmatch(name) and type(value) is int:
+            namespace[name] = str(value)
+        elif _NAMING.fullmatch(name) and type(value) is float:  # 1.10 has become 1.1
+            raise SelfsumError(f"{name} was read as the number {value}. Give it with -r in place of -p.")
 
 
 def chapter_settings(overrides: Any, **parameters: Any) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from ..models.fingerprint import weights_fingerprint
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, summary_scores
 from ..reward.support import Support, overlap, smoothed
-from ..runs.cache import digest, kept
+from ..runs.cache import code_digest, digest, kept
 from ..runs.folder import Run
 from ..settings import given
 
@@ -49,7 +49,8 @@ class Measures:
 
     def _kept(self, recipe: Any, rows: Sequence[Row], measure: Callable[[list[str], list[str]], Any]) -> list[Any]:
         texts = [row["document"] for row in rows], [row["summary"] for row in rows]
-        return list(kept(self.folder, [recipe, texts], lambda: measure(*texts)))
+        code = code_digest("models", "metrics", "reward", "experiments/grid.py")
+        return list(kept(self.folder, [recipe, code, texts], lambda: measure(*texts)))
 
     def by_document(self, recipe: list[Any], rows: Sequence[Row], measure: Callable[..., Any]) -> Iterator[Any]:
         for group in progress([list(group) for _, group in groupby(rows, lambda row: row["doc_id"])], recipe[0]):

@@ -11,7 +11,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -28,7 +27,7 @@ from ..models.card import stored_settings
 from ..models.fingerprint import weights_fingerprint
 from ..models.kinds import load_summarizer
 from ..models.loading import from_scratch, load_tokenizer, locate
-from ..runs.cache import digest, kept
+from ..runs.cache import code_digest, digest, kept
 from ..runs.folder import Run
 
 # %% ../../nbs/07_summeval.ipynb #22caa7c6
@@ -64,7 +63,7 @@ def named_systems(given: str | Sequence[str] | Mapping[str, Any]) -> dict[str, S
 def summary_file(system: System, rows: Sequence[Row], folder: Path, quiet: bool = False) -> Path:
     source = Path(locate(system.model))
     files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(source.glob("*"))]
-    recipe = [version("selfsum"), system.model, files, dict(system.settings), list(rows)]
+    recipe = [code_digest("models"), system.model, files, dict(system.settings), list(rows)]
     label = re.sub(r"\W+", "-", Path(system.model).name)
     path = folder / f"{label}-{digest(recipe)}.jsonl"
     if not path.exists():
@@ -148,7 +147,7 @@ def _scores(name: str, rows: Sequence[Row], settings: MetricSettings, folder: Pa
         return compute(rows)
     chosen = {key: value for key, value in vars(settings).items() if key.startswith(name)}
     weights = [weights_fingerprint(chosen[key]) for key in chosen if key.endswith("_model")]
-    recipe = [version("selfsum"), name, chosen, weights]
+    recipe = [code_digest("metrics"), name, chosen, weights]
     size = 200 if name in SLOW else len(rows)  # some of the others weigh a word by how many rows have it
     parts = [
         Scores(**kept(folder, [recipe, part], partial(lambda part: vars(compute(part)), part)))

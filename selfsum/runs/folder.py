@@ -20,6 +20,7 @@ from ..data.files import Row
 from ..data.output import json_lines, read_json, write_rows, write_text, writing
 from ..data.sources import short_name
 from ..errors import SelfsumError, say
+from .cache import EDITS
 from .damage import damaged_file
 from .resuming import Terms, differences
 from .upgrade import upgrade
@@ -186,6 +187,7 @@ class Run:
         began = self.config if self.started else new
         earlier = {name: value for name, value in began.items() if name not in settings}
         fingerprints = {"models": {**began["fingerprints"]["models"], **terms.models}, "rewards": dict(terms.rewards)}
+        fingerprints |= {"edits": EDITS} if EDITS else {}
         versions = {name: version(name) for name in ("selfsum", "torch", "transformers", "accelerate")}
         about = {"format_version": FORMAT_VERSION, "stage": stage, "data_fingerprint": fingerprint}
         whole = {**about, **settings, **earlier, "fingerprints": fingerprints, "versions": versions}

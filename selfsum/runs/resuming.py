@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .cache import EDITS
+
 # %% ../../nbs/lib/runs/resuming.ipynb #1cb7f8f1
 # These spend time or memory, and may change.
 FREE = ("checkpoint_every", "micro_batch_size", "batch_tokens", "gradient_checkpointing", "device")
@@ -40,6 +42,8 @@ def differences(stored: Mapping[str, Any], settings: Mapping[str, Any], terms: T
             yield f"{name} is {value!r} here and {was!r} there"
     if terms.source and not rewards and stored.get("reward_source", terms.source) != terms.source:
         yield "the reward's code has changed"
+    if edited := {name for name, _ in EDITS.items() ^ stored["fingerprints"].get("edits", {}).items()}:
+        yield f"the chapter's code for {' and '.join(sorted(edited))} is not what the run began with"
     for name, parts in terms.rewards.items():
         began = rewards.get(name, parts)
         for part in sorted(parts.keys() | began.keys()):
