@@ -110,7 +110,7 @@ def chromium():
     flags = ["--disable-gpu", "--disable-quic", f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {LOOPBACK}"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=flags)
-        context = browser.new_context(viewport=DESKTOP)  # its tabs share a cache, but no session storage
+        context = browser.new_context(viewport=DESKTOP, has_touch=True)  # tabs share a cache, but no session storage
         context.add_init_script(_STILL)
         yield context
         browser.close()

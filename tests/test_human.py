@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from selfsum.errors import SelfsumError
 from selfsum.human.analysis import agreement, holm, krippendorff_alpha, mean_scores, paired_tests, preferences
 from selfsum.human.plots import plot_means, plot_preferences, plot_scatter
-from selfsum.human.report import analyse
-from selfsum.human.store import Store
+from selfsum.human.report import analyse, write_report
+from selfsum.human.store import Store, milliseconds
 from selfsum.human.study import Item, Question, Study
 
 
@@ -110,10 +110,33 @@ def test_an_answer_that_was_not_asked_for_is_refused(tmp_path, rater, question, 
 
 def test_a_click_that_comes_twice_or_late_is_passed_over(tmp_path):
     store, question = Store.create(tmp_path / "study.db", make_study()), Question("000", "x", "", "relevance")
-    for visit, click, value in [("a", 1, 5), ("a", 3, 2), ("a", 2, 4), ("b", 1, 1), ("a", 3, 2)]:
+    for visit, click, value in [("a", 1, 5), ("a", 3, 2), ("a", 2, 4), ("b", 2, 3), ("b", 4, 1), ("a", 3, 2)]:
         store.save("one", question, value, visit=visit, click=click)
     assert store.answers("one") == {question: 1}
     assert store.history()[["visit", "value"]].values.tolist() == [["a", 5], ["a", 2], ["b", 1]]
+
+
+def test_a_click_that_is_dated_in_the_future_blocks_no_answer(tmp_path):
+    store, question = Store.create(tmp_path / "study.db", make_study()), Question("000", "x", "", "relevance")
+    ahead = ("a", milliseconds() + 3_600_000, 5)
+    for visit, click, value in [ahead, ("b", milliseconds(), 2), ahead]:
+        store.save("one", question, value, visit=visit, click=click)
+    assert list(store.history().value) == [5, 2]
+
+
+def test_only_whole_summaries_count_in_a_study_of_sentences(tmp_path):
+    asked = {f"sentence {n}": {"text": "Text.", "support": 0.9, "passed": True} for n in (1, 2, 3)}
+    store = Store.create(
+        tmp_path / "study.db", make_study(2, "x", sentences={"000": {"x": asked}, "001": {"x": asked}})
+    )
+    store.save("one", Question("000", "x", "", "sentence 1"), 1)
+    write_report(store.ratings().drop(columns="sentences"), tmp_path / "old")
+    (tmp_path / "old/.selfsum-report.json").unlink()  # as an earlier release left it
+    tables, figures = write_report(store.ratings(), tmp_path / "old")
+    assert set(tables) == {"checker", "agreement"} and not figures
+    for axis, value in zip(asked, (1, 0, 0), strict=True):
+        store.save("one", Question("001", "x", "", axis), value)
+    assert analyse(store.ratings())[0]["means"][["documents", "mean"]].values.tolist() == [[1, 1 / 3]]
 
 
 def test_the_checker_is_compared_with_the_majority_of_raters():
@@ -213,3 +236,13 @@ def test_plots_draw_names_as_typed():
     for figure in (plot_means(mean_scores(ratings)), plot_scatter(ratings), plot_preferences(duels)):
         figure.savefig(io.BytesIO(), dpi=20)
         assert figure.axes[0].get_yticklabels()[0].get_text().startswith(names[0])
+
+
+def test_plots_show_long_names_whole():
+    names = [f"runs/customer-support-tickets-of-the-second-quarter/WITH-{kind}-WARM-START/rl" for kind in ("A", "NO")]
+    figure = plot_preferences(preferences(table([("one", 1, *names, 1)], pairwise=True)))
+    figure.draw_without_rendering()
+    (label,) = figure.axes[0].get_yticklabels()
+    assert "".join(label.get_text().split()) == "against".join(names)
+    assert all(figure.bbox.contains(*corner) for corner in label.get_window_extent().corners())
+    assert figure.axes[0].bbox.width > 1.5 * figure.dpi

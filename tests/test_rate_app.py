@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 import pytest
-from browser import PHONE, assert_legible
+from browser import DESKTOP, PHONE, assert_legible, wait_until
 from playwright.sync_api import expect
 
 from selfsum.human.store import Store
@@ -20,6 +20,7 @@ MARKUP = [
 SYSTEMS = ["secret-before", "secret-after", "secret-reference"]
 SUMMARIES = dict(zip(SYSTEMS, MARKUP, strict=True))
 ITEMS = [Item(f"secret-{n}", f"Document {n}: {' '.join(MARKUP * 12)}", SUMMARIES) for n in (1, 2, 3)]
+at_both_widths = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +43,9 @@ def app(start_app, serve):
 def visit(open_page, app):
     "Opens a tab, signs in and waits for the first page."
 
-    def signed_in(store, rater):
-        sign_in(page := open_page(app.url), rater)
+    def signed_in(store, rater, size=DESKTOP):
+        (page := open_page(app.url)).set_viewport_size(size)
+        sign_in(page, rater)
         expect_page(page, store, rater, 1)
         return page
 
@@ -63,12 +65,12 @@ def expect_page(page, store, rater, number):
 
 
 def choice(page, slot, label):
-    return page.get_by_role("radiogroup").nth(slot).get_by_role("radio", name=str(label), exact=True)
+    return page.get_by_role("group").nth(slot).get_by_role("button", name=str(label), exact=True)
 
 
 def expect_saved(page, *labels):
     "These answers, and no others, are shown as saved."
-    expect(page.locator(":not(.pending) > label > :checked + span")).to_have_text(list(map(str, labels)))
+    expect(page.locator(":not(.pending) > [aria-pressed=true]")).to_have_text(list(map(str, labels)))
     expect(page.locator(".pending")).to_have_count(0)
 
 
@@ -115,7 +117,7 @@ def test_a_copied_address_asks_who_is_rating_and_earlier_answers_stay_on_record(
     page = open_page(f"{app.url}/?rater=**one**&page=1")
     sign_in(page, " ")
     expect(page.get_by_text("name must have 1 to 60 characters")).to_be_visible()
-    expect(page.get_by_role("radio")).to_have_count(0)
+    expect(page.get_by_role("group")).to_have_count(0)
     sign_in(page, " **One**")
     expect(page.get_by_text("Answers already saved under this name: 1.")).to_be_visible()
     choice(page, 0, 1).click()
@@ -166,7 +168,7 @@ def test_two_raters_lose_nothing_when_the_server_is_killed(serve, visit, app):
         expect_saved(page, *labels[rater])
         expect(page.get_by_text("1 of 3 pages finished")).to_be_visible()
         page.get_by_role("button", name="Instructions").click()
-        expect(page.locator("#help").get_by_text("5 (excellent)")).to_be_visible()
+        expect(page.get_by_role("dialog").get_by_text("5 (excellent)")).to_be_visible()
         assert_blind(page)
 
 
@@ -182,11 +184,76 @@ def test_a_failed_save_is_said_and_tried_again(serve, visit, app):
     expect(page.get_by_text("Not saved")).to_have_count(0)
     assert_blind(page)
 
-    # A click that was meant for one study never lands in another.
-    other = serve(seed=1)
-    choice(page, 1, 3).click()
-    expect(page.get_by_label("Your name")).to_be_visible()
-    assert other.ratings().empty
+    # A click that was meant for one study never lands in another, and waits for its own.
+    store.path.rename(moved)
+    choice(page, 1, 4).click()
+    other = Store.create(store.path.with_name("other"), Study(ITEMS, seed=1)).path.rename(store.path)
+    sign_in(page, "one")
+    expect(page.get_by_text("Not saved: 1 answer. Another study has taken this address.")).to_be_in_viewport()
+    expect_page(page, Store(other), "one", 1)
+    assert Store(other).ratings().empty
+    moved.replace(store.path)
+    expect_saved(page, 3, 4)
+    expect(page.get_by_text("Not saved")).to_have_count(0)
+
+
+@at_both_widths
+def test_no_ordinary_gesture_changes_an_answer(serve, visit, size):
+    store = serve([ITEMS[0]._replace(summaries={name: text * 6 for name, text in SUMMARIES.items()})])
+    page = visit(store, "one", size)
+    dialog, pane = page.get_by_role("dialog"), page.locator(".pane").last
+    choice(page, 0, 5).click()
+    for key, scrolls in [("ArrowRight", False), ("Enter", False), ("ArrowDown", True), ("Tab", False), ("Space", True)]:
+        pane.evaluate("pane => pane.scrollTop = 0")
+        page.keyboard.press(key)
+        if scrolls:
+            wait_until(lambda: pane.evaluate("pane => pane.scrollTop") > 0, True)
+
+    # An answer is laid under the whole window, so that any press that gets past the instructions lands on it.
+    cover = "position: fixed; inset: 0; z-index: 1"
+    for close in (
+        lambda: page.touchscreen.tap(3, 300),
+        lambda: page.mouse.dblclick(3, 300),
+        dialog.get_by_role("button", name="Close").dblclick,
+        lambda: page.keyboard.press("Escape"),
+    ):
+        page.get_by_role("button", name="Instructions").click()
+        expect(dialog.get_by_role("button", name="Close")).to_be_in_viewport()
+        (beneath := page.locator("[name='0'][value='2']")).evaluate("(own, style) => own.style = style", cover)
+        close()
+        expect(dialog).to_be_hidden()
+        beneath.evaluate("own => own.style = ''")
+    choice(page, 1, 3).tap()
+    expect_saved(page, 5, 3)
+    assert list(store.history().value) == [5, 3]
+
+
+@at_both_widths
+def test_two_tabs_show_what_is_stored_and_the_newer_click_wins_after_a_lost_connection(serve, visit, size):
+    store = serve()
+    first, second = visit(store, "one", size), visit(store, "one", size)
+    for page, label in [(first, 1), (second, 5), (first, 1)]:
+        choice(page, 0, label).click()
+        expect_saved(page, label)
+    expect_saved(second, 1)
+    assert list(store.history().value) == [1, 5, 1]
+
+    first.add_init_script("const now = Date.now; Date.now = () => now() + 3_600_000")  # its clock is an hour ahead
+    first.reload()
+    expect_saved(first, 1)
+    network = first.context.new_cdp_session(first)
+    network.send("Network.enable")
+    link = {"latency": 0, "downloadThroughput": -1, "uploadThroughput": -1}
+    network.send("Network.emulateNetworkConditions", link | {"offline": True})
+    for slot in (0, 1):
+        choice(first, slot, 2).click()
+    expect(first.get_by_text("Not saved: 2 answers. The server is not answering.")).to_be_in_viewport()
+    choice(second, 0, 4).click()
+    expect_saved(second, 4)
+    network.send("Network.emulateNetworkConditions", link | {"offline": False})
+    for page in (first, second):
+        expect_saved(page, 4, 2)
+    assert list(store.history().value) == [1, 5, 1, 4, 2]
 
 
 def test_moving_about_and_the_keyboard(serve, visit):
@@ -204,7 +271,7 @@ def test_moving_about_and_the_keyboard(serve, visit):
     for key, label in [("t", "Tie"), ("b", "B")]:
         page.keyboard.press("Tab")
         page.keyboard.press(key)
-        expect(page.locator(":not(.pending) > label > :focus:checked + span")).to_have_text(label)
+        expect(page.locator(":focus:not(.pending) > [aria-pressed=true]")).to_have_text(label)
     expect_page(page, store, "one", 2)
     expect_saved(page, "A", "Tie", "B")
 
@@ -223,13 +290,24 @@ def test_on_a_phone_the_scale_and_the_way_on_stay_in_view(serve, visit):
     for number in (1, 2):
         expect_page(page, store, "one", number)
         expect(choice(page, 0, 1)).to_be_in_viewport()
-        page.locator("[value='3'][type=radio]").evaluate_all("all => all.slice(0, -1).forEach(own => own.click())")
+        page.locator(".choices [value='3']").evaluate_all("all => all.slice(0, -1).forEach(own => own.click())")
         choice(page, 8, 3).click()
         expect(page.get_by_text("1 is very poor and 5 is excellent")).to_be_in_viewport()
         expect(onward := page.get_by_role("button", name="Next", exact=True)).to_be_in_viewport(ratio=1)
         if number == 1:
             onward.click()
     expect(page.get_by_text("2 of 2 pages finished. Thank you!")).to_be_in_viewport(ratio=1)
+
+
+def test_a_small_phone_gives_the_document_most_of_its_screen(serve, visit):
+    store, rater = serve(), "a rater whose name is far too long for one line of a phone"
+    page = visit(store, rater, {"width": 320, "height": 480})
+    assert page.locator("#sheet").bounding_box()["height"] > 300
+    assert page.locator(".pane").first.evaluate("pane => pane.scrollHeight === pane.clientHeight")
+    choice(page, 8, 3).tap()
+    page.get_by_role("button", name="Next", exact=True).tap()
+    expect(page.get_by_text("Document 2:")).to_be_in_viewport()
+    expect(page.get_by_role("heading", name="Document")).to_be_in_viewport()
 
 
 def test_a_study_of_sentences_hides_the_checkers_verdicts(serve, open_page, app):

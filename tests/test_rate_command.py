@@ -102,6 +102,17 @@ def test_a_run_is_not_rated_on_its_training_documents(tmp_path):
     assert [item.document for item in Store("study.db").study.items] == held_out
 
 
+@pytest.mark.parametrize("flags", [[], ["--set", "words=5"]])
+def test_a_model_writes_with_the_settings_of_the_run_that_began_from_it(tmp_path, monkeypatch, flags):
+    shutil.copytree(ROOT / "tests/stored/format-1", tmp_path, dirs_exist_ok=True, ignore=lambda *_: ["study.db"])
+    stored = tmp_path / "run/model/selfsum.json"
+    stored.write_text(json.dumps(json.loads(stored.read_text()) | {"prompt": "Own: ", "num_beams": 2}))
+    used = []
+    monkeypatch.setattr(Summarizer, "__call__", lambda own, texts: used.append(own.settings) or [str(len(used))])
+    rate("--dataset", "sample", "--documents", 1, "--system", "./start", "--system", "run/model", *flags)
+    assert used[0] == used[1] and (used[0].prompt, used[0].num_beams) == ("Own: ", 2)
+
+
 def test_a_table_in_a_code_page_stands_beside_summaries_in_utf8(tmp_path):
     (tmp_path / "own.csv").write_text("Title\nZpráva;Shrnutí\nŽluťoučký kůň.;Kůň\n", "cp1250")
     (tmp_path / "a.jsonl").write_text('{"document": "Žluťoučký kůň.", "summary": "Žlutý"}', "utf-8")
@@ -113,8 +124,9 @@ def test_a_table_in_a_code_page_stands_beside_summaries_in_utf8(tmp_path):
 def test_a_path_may_hold_an_equals_sign(tmp_path):
     (tmp_path / "beta=0.1").mkdir()
     shutil.copy("b.csv", "beta=0.1")
-    rate("--system", "beta=0.1/b.csv", "--system", "named=beta=0.1/b.csv")
-    assert summaries("beta=0.1/b.csv") == summaries("named") == ["b2", "", "b0"]
+    shutil.copy("a.jsonl", "beta=0.1")
+    rate("--system", "beta=0.1/b.csv", "--system", "named=beta=0.1/a.jsonl")
+    assert summaries("beta=0.1/b.csv") + summaries("named") == ["b2", "", "b0", "a2", "a1", "a0"]
 
 
 def test_an_edited_source_is_mentioned(tmp_path):
@@ -151,6 +163,9 @@ def test_a_study_of_sentences_reports_on_the_checker(random_checker, tmp_path):
         ("--system a.jsonl --documents 0", "at least 1"),
         ("--system x=a.jsonl --system x=b.csv", "name of its own"),
         ("--system b.csv --system reference", "has no reference"),
+        ("--dataset ./b.csv --system b=b.csv --system reference", "has no reference"),
+        ("--system x=b.csv --system y=./b.csv", "'x' and 'y' have the same texts"),
+        ("--dataset b.csv --system x=model --system y=model", "'x' and 'y' have the same texts"),
         ("--system a.jsonl --system missing.csv", "missing.csv does not exist"),
         ("--system a.jsonl --system short.csv", "0 summaries of document 3"),
         ("--system twice.csv", "2 summaries of document 1"),

@@ -17,7 +17,7 @@ import streamlit as st
 from .drawing import begin
 from .rating_frame import FRAME, SCRIPT, STYLE
 from ..errors import SelfsumError, say
-from ..human.store import Store
+from ..human.store import Store, milliseconds
 from ..human.study import Page, Question, Study, rater_name
 
 # %% ../../nbs/lib/apps/rate.ipynb #999e6196
@@ -62,11 +62,11 @@ def _question(study: Study, question: Question, slot: int) -> str:
     else:
         asked = f"<b>{question.axis.capitalize()}</b><small>{study.axes[question.axis]}</small>"
     choices = "".join(
-        f'<label><input type="radio" name="{slot}" value="{value}"><span>{label}</span></label>'
+        f'<button tabindex="-1" name="{slot}" value="{value}">{label}</button>'
         for value, label in study.choices.items()
     )
     asked = f'<div class="question" id="question-{slot}">{asked}</div>'
-    return f'<div role="radiogroup" aria-labelledby="question-{slot}">{asked}{choices}</div>'
+    return f'<div class="choices" role="group" tabindex="0" aria-labelledby="question-{slot}">{asked}{choices}</div>'
 
 
 def _sheet(study: Study, page: Page) -> str:
@@ -151,7 +151,7 @@ def _visit(path: str) -> None:
     except SelfsumError as error:
         reply = _problem(error)
     component = st.components.v2.component("rating", html=FRAME, css=STYLE, js=SCRIPT, isolate_styles=False)
-    component(key="tab", data=reply, on_request_change=lambda: None)
+    component(key="tab", data=reply | {"now": milliseconds()}, on_request_change=lambda: None)
 
 
 def page(path: str) -> None:

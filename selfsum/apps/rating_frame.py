@@ -18,8 +18,7 @@ FRAME = """
   <div id="desk" hidden>
     <header>
       <span id="who">Rating as <b></b></span> <button id="sign-out">Sign out</button>
-      <button popovertarget="help">Instructions</button> <span id="scale"></span>
-      <div id="help" class="instructions" popover></div>
+      <button id="explain">Instructions</button> <span id="scale"></span>
     </header>
     <p id="resumed"></p>
     <div id="sheet" tabindex="-1"></div>
@@ -31,6 +30,7 @@ FRAME = """
       <span id="progress" role="status"></span> <span id="saving"></span>
     </footer>
   </div>
+  <dialog aria-label="Instructions"><button id="close">Close</button><div class="instructions"></div></dialog>
   <p id="problem" role="alert"></p>
 </div>
 """
@@ -42,56 +42,57 @@ STYLE = """
   [hidden], p:empty { display: none !important }
   p { margin: 0 0 .6rem } h2 { font-size: 1rem; font-weight: 600; margin: 0 0 .3rem; padding: 0 }
   button, input { font: inherit; color: inherit; background: none; padding: .3rem .7rem }
-  button, input, label span { border: 1px solid var(--line); border-radius: .4rem }
+  button, input, article, dialog { border: 1px solid var(--line); border-radius: .4rem }
   button:disabled { opacity: .4 }
-  button.ready:enabled, :checked + span { background: #2a6f97; border-color: #2a6f97; color: white }
-  .pending :checked + span { background: none; border: 1px dashed; color: inherit }
-  :is(button, input, .pane):focus-visible, :focus-visible + span { outline: 2px solid #e8590c; outline-offset: 1px }
+  button.ready:enabled, [aria-pressed=true] { background: #2a6f97; border-color: #2a6f97; color: white }
+  .pending [aria-pressed=true] { background: none; border: 1px dashed; color: inherit }
+  :is(button, input, .pane, .choices):focus-visible { outline: 2px solid #e8590c; outline-offset: 1px }
   #sign-in { max-width: 44rem; margin: 0 auto; padding: 1rem .25rem; overflow-y: auto }
   #name { width: min(20rem, 70%); margin: .2rem .3rem 0 0 } #number { width: 4rem }
   #desk { display: flex; flex-direction: column; flex: 1; min-height: 0 }
   header, footer, nav { display: flex; flex-wrap: wrap; align-items: center; gap: .3rem .6rem }
   header { padding: .5rem 0; border-bottom: 1px solid var(--line) }
   footer { padding: .5rem 0; border-top: 1px solid var(--line) }
-  #who { overflow-wrap: anywhere } #scale, #saving { margin-left: auto } #progress.done { font-weight: 700 }
-  #help { margin: auto; max-width: min(44rem, 92vw); max-height: 85dvh; padding: 1.2rem; border-radius: .5rem;
-    color: inherit; background: var(--st-background-color); border: 1px solid var(--line) }
-  #help::backdrop { background: rgba(0, 0, 0, .4) }
+  #who { overflow: hidden; white-space: nowrap; text-overflow: ellipsis }
+  #scale, #saving { margin-left: auto } #progress.done { font-weight: 700 }
+  dialog { max-width: min(44rem, 92vw); padding: 1.2rem; color: inherit; background: var(--st-background-color) }
+  dialog::backdrop { background: rgba(0, 0, 0, .4) } #close { float: right; margin: 0 0 .3rem .8rem }
   #problem, #refused, #resumed { margin: .4rem 0; padding: .5rem .8rem; border-radius: .4rem; background: #dc322830 }
   #resumed { background: #2a6f9730 }
   #sheet { flex: 1; min-height: 0; display: grid; grid-template: 100% / 4fr 5fr; gap: 0 1.5rem; outline: none }
   .pane { overflow-y: auto; padding: .8rem .4rem .8rem 0; min-width: 0; outline-offset: -2px !important }
   .text { white-space: pre-wrap; overflow-wrap: anywhere }
-  article { border: 1px solid var(--line); border-radius: .5rem; padding: .7rem .9rem; margin-bottom: .8rem }
-  [role=radiogroup] { display: flex; flex-wrap: wrap; align-items: center; gap: .2rem .25rem; padding: .35rem 0 }
-  [role=radiogroup] { border-top: 1px solid rgba(128, 128, 128, .15) }
+  article { padding: .7rem .9rem; margin-bottom: .8rem }
+  .choices { display: flex; flex-wrap: wrap; align-items: center; gap: .2rem .25rem; padding: .35rem 0 }
+  .choices { border-top: 1px solid rgba(128, 128, 128, .15) } .choices button { min-width: 2.5rem; min-height: 2.5rem }
   .question { flex: 1 1 15rem; min-width: 0; padding-right: .5rem } .question small { display: block; line-height: 1.3 }
-  label { position: relative; margin: 0 }
-  label input { position: absolute; inset: 0; width: 100%; height: 100%; margin: 0; opacity: 0; cursor: pointer }
-  label span { display: block; min-width: 2.5rem; padding: .4rem .7rem; text-align: center }
   @media (max-width: 50rem) {
     font-size: .9rem;
     p, ul, li { font-size: inherit }
     input { font-size: 1rem }
-    #sheet { grid-template: fit-content(36%) minmax(0, 1fr) / 100% }
+    #sheet { grid-template: fit-content(32dvh) minmax(0, 1fr) / 100% }
     .pane:first-child { border-bottom: 2px solid var(--line) }
     #who { flex: 1 } #scale { margin: 0; flex-basis: 100% }
-    .question { flex-basis: 100% } [role=radiogroup] label { flex: 1 }
+    .question { flex-basis: 100% } .choices button { flex: 1 }
+    nav { gap: .3rem } :is(header, nav) button { padding-inline: .4rem } #number { width: 3.2rem; padding-right: 0 }
+    @media (max-height: 40rem) { #sheet { display: block; overflow-y: auto } }
   }
 }
 """
 
 # %% ../../nbs/lib/apps/rating_frame.ipynb #3552a40b
 SCRIPT = """
-const RETRY = 2000, PATIENCE = 3000  // milliseconds until a request is repeated, and until the rater is told
-let root, post, study, tab, view, problem, waiting, sent, changed, moved, justMoved
+const REPEAT = 2000, PATIENCE = 3000  // milliseconds between requests, and until the rater is told of a silence
+let root, post, study, tab, view, problem, waiting, changed, moved, answered, serverTime, serverAhead
 const $ = selector => root.querySelector(selector)
 const $$ = selector => [...root.querySelectorAll(selector)]
-const stamp = () => tab.clock = Math.max(tab.clock + 1, Date.now())
+const stamp = () => tab.clock = Math.max(tab.clock + 1, Date.now() + serverAhead)
 const remember = () => sessionStorage.setItem(study, JSON.stringify(tab))
+const studies = () => Object.keys(sessionStorage).filter(key => /^[0-9a-f]{16}$/.test(key))
+const countUnsaved = () => studies().flatMap(key => JSON.parse(sessionStorage[key]).clicks).length
 
 function send() {
-  sent = stamp()
+  stamp()
   remember()
   post({...tab, clicks: [...tab.clicks], study})
 }
@@ -100,14 +101,15 @@ function change(values, moves = true) {
   Object.assign(tab, values)
   waiting ??= Date.now()
   send()
-  changed = sent
-  if (moves) moved = sent
+  changed = tab.clock
+  if (moves) moved = tab.clock
   draw()
 }
 
 function receive(reply) {
   problem = reply.problem
-  const fresh = reply.study !== study || !$("#help").innerHTML  // a restart of the server empties the frame
+  if (reply.now !== serverTime) [serverTime, serverAhead] = [reply.now, reply.now - Date.now()]
+  const fresh = reply.study !== study || !$(".instructions").innerHTML  // a restart of the server empties the frame
   if (reply.study && fresh) $$(".instructions").forEach(part => part.innerHTML = reply.instructions)
   if (reply.study && reply.study !== study) {
     study = reply.study
@@ -122,19 +124,23 @@ function receive(reply) {
     if (reply.clock >= moved) {
       view = reply.view
       Object.assign(tab, {rater: view?.rater ?? null, number: view?.number ?? null})
-      $("#refused").textContent = reply.refused ?? ""
+      if (view || reply.refused) write("#refused", reply.refused ?? "")
     }
     remember()
   }
   draw()
 }
 
+function write(selector, text) {  // a screen reader would announce the same text again
+  if ($(selector).textContent !== text) $(selector).textContent = text
+}
+
 function draw() {
-  const unsaved = tab?.clicks.length, late = waiting && Date.now() - waiting > PATIENCE
-  const cause = problem ?? (late ? "The server is not answering." : "")
+  const unsaved = countUnsaved(), late = waiting && Date.now() - waiting > PATIENCE
+  const replaced = unsaved > tab?.clicks.length ? "Another study has taken this address." : ""
+  const cause = problem ?? (late ? "The server is not answering." : replaced)
   const loss = `Not saved: ${unsaved} answer${unsaved > 1 ? "s" : ""}. ${cause} Keep this tab open: it keeps trying.`
-  const warning = cause && unsaved ? loss : cause
-  if ($("#problem").textContent !== warning) $("#problem").textContent = warning
+  write("#problem", cause && unsaved ? loss : cause)
   $("#sign-in").hidden = !tab || Boolean(view) || (tab.rater !== null && !$("#name").value)
   $("#desk").hidden = !view
   if (!view) return delete $("#sheet").dataset.shown
@@ -142,19 +148,18 @@ function draw() {
   if ($("#sheet").dataset.shown !== shown) {  // otherwise it is left alone, so the focus and the scrolling stay
     const first = !$("#sheet").dataset.shown && $("#name").value
     const earlier = `Answers already saved under this name: ${view.answered}. If they are not yours, sign out.`
-    $("#resumed").textContent = first && view.answered ? earlier : ""
+    write("#resumed", first && view.answered ? earlier : "")
     $("#sheet").dataset.shown = shown
-    $("#sheet").innerHTML = view.sheet
-    $("#sheet").focus()
-    $("#who b").textContent = rater
-    $("#scale").textContent = view.scale
+    Object.assign($("#sheet"), {innerHTML: view.sheet, scrollTop: 0}).focus()
+    write("#who b", rater)
+    write("#scale", view.scale)
     Object.assign($("#number"), {value: number, max: total})
   }
-  $$("[role=radiogroup]").forEach((group, slot) => {
+  $$(".choices").forEach((group, slot) => {
     const pending = tab.clicks.findLast(it => it.rater === rater && it.number === number && it.slot === slot)
     const value = pending ? pending.value : view.answers[slot]
     group.classList.toggle("pending", Boolean(pending))
-    group.querySelectorAll("input").forEach(input => input.checked = Number(input.value) === value)
+    group.querySelectorAll("button").forEach(button => button.ariaPressed = Number(button.value) === value)
   })
   const others = [...unfinished.filter(n => n > number), ...unfinished.filter(n => n < number)]
   for (const [id, target] of [["previous", number - 1], ["next", number + 1], ["unfinished", others[0] ?? 0]]) {
@@ -162,10 +167,15 @@ function draw() {
   }
   $("#next").classList.toggle("ready", !unfinished.includes(number))
   const done = !unfinished.length && !unsaved
-  const progress = `${total - unfinished.length} of ${total} pages finished${done ? ". Thank you!" : ""}`
-  if ($("#progress").textContent !== progress) $("#progress").textContent = progress
+  write("#progress", `${total - unfinished.length} of ${total} pages finished${done ? ". Thank you!" : ""}`)
   $("#progress").classList.toggle("done", done)
-  $("#saving").textContent = unsaved ? (cause ? "" : "Saving…") : view.answered ? "All saved" : ""
+  write("#saving", unsaved ? (cause ? "" : "Saving…") : view.answered ? "All saved" : "")
+}
+
+function answer(button) {
+  const click = {rater: view.rater, number: view.number, slot: Number(button.name), value: Number(button.value)}
+  button.parentElement.focus({preventScroll: true})
+  change({clicks: [...tab.clicks, {...click, click: stamp()}]}, false)
 }
 
 function listen() {
@@ -181,28 +191,28 @@ function listen() {
   $("#number").onchange = ({target}) => {
     if (target.value && target.reportValidity()) change({number: Number(target.value)})
   }
-  $("#sheet").onchange = ({target}) => {
-    const answer = {rater: view.rater, number: view.number, slot: Number(target.name), value: Number(target.value)}
-    change({clicks: [...tab.clicks, {...answer, click: stamp()}]}, false)
-  }
   $("#sheet").onkeydown = ({target, key, ctrlKey, metaKey, altKey}) => {  // a choice's first character chooses it
-    const labels = ctrlKey || metaKey || altKey ? [] : target.closest("[role=radiogroup]")?.querySelectorAll("label")
-    const input = [...labels ?? []].find(label => label.textContent[0] === key.toUpperCase())?.control
-    input?.focus()
-    input?.click()
+    if (!target.matches(".choices") || ctrlKey || metaKey || altKey) return
+    [...target.querySelectorAll("button")].find(button => button.textContent[0] === key.toUpperCase())?.click()
   }
-  root.onclick = event => {
-    if (justMoved && event.detail > 1) return event.preventDefault()  // the second half of a double click
-    justMoved = event.target.closest("nav button")
-    if (justMoved) change({number: Number(justMoved.value)})
+  root.onclick = ({target, detail}) => {
+    if (detail > 1 && !answered) return  // the first half of this double click may have changed what lies here
+    answered = target.matches(".choices button")
+    if (answered) answer(target)
+    if (target.matches("nav button")) change({number: Number(target.value)})
+    if (target.matches("#explain")) $("dialog").showModal()
+    if (target.matches("dialog, #close")) $("dialog").close()
   }
 }
 
-addEventListener("beforeunload", event => tab?.clicks.length && event.preventDefault())
-setInterval(() => {
-  if (waiting && Date.now() - sent > RETRY) send()
-  if (waiting) draw()
-}, 500)
+function repeat() {
+  if (tab && (waiting || !document.hidden)) send()
+  draw()
+}
+
+setInterval(repeat, REPEAT)
+document.addEventListener("visibilitychange", repeat)
+addEventListener("beforeunload", event => countUnsaved() && event.preventDefault())
 
 export default function ({data, parentElement, setStateValue}) {
   root = parentElement.querySelector("#rating")

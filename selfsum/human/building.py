@@ -14,7 +14,7 @@ from typing import Any
 from ..data.files import Row
 from ..data.sources import SourceSettings
 from ..errors import SelfsumError, say
-from .sources import digest, distinct, documents_of, first_references, is_file, matched, read_summaries
+from . import sources
 from .store import Store
 from .study import Item, Study
 from ..settings import bounded, convert, given
@@ -38,22 +38,32 @@ class StudySettings(SourceSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sources = {str(name): convert(f"The source of {name!r}", at, str) for name, at in self.systems.items()}
-        object.__setattr__(self, "systems", sources)
+        systems = {str(name): convert(f"The source of {name!r}", at, str) for name, at in self.systems.items()}
+        object.__setattr__(self, "systems", systems)
         if self.checker and not self.sentences:
             raise SelfsumError("Only a study of sentences has a checker. Add --sentences.")
 
 # %% ../../nbs/lib/human/building.ipynb #501606ac
+def _summarizer(model: str, models: Sequence[str], decoding: dict[str, Any]) -> Any:
+    from selfsum.models.kinds import load_summarizer
+    from selfsum.models.summarizer import Decoding
+
+    others = [other for other in models if other != model]
+    for run in others:
+        if (config := sources.run_config(run)) and sources.place(config["model"]) == sources.place(model):
+            return load_summarizer(model, **decoding | _summarizer(run, others, decoding).settings.part(Decoding))
+    return load_summarizer(model, **decoding)
+
+
 def _generated(models: Sequence[str], rows: Sequence[Row], settings: StudySettings) -> dict[str, list[str]]:
     from selfsum.checking.checker import DEFAULT_CHECKER
-    from selfsum.models.kinds import load_summarizer
     from selfsum.models.loading import load_config
 
     checkers = [settings.checker or DEFAULT_CHECKER] * settings.sentences
     for model in [*models, *checkers]:  # a misspelt last one must not waste the work of the first
         load_config(model)
     documents = [row["document"] for row in rows]
-    return {model: load_summarizer(model, **settings.decoding)(documents) for model in models}
+    return {model: _summarizer(model, models, settings.decoding)(documents) for model in models}
 
 
 def _checked(study: Study, checker: str | None) -> Study:
@@ -72,47 +82,48 @@ def _checked(study: Study, checker: str | None) -> Study:
     return replace(study, sentences=sentences)
 
 # %% ../../nbs/lib/human/building.ipynb #9375dd94
-def _build(settings: StudySettings) -> Study:
-    sources = list(dict.fromkeys(settings.systems.values()))
-    paths = list(filter(is_file, [*sources, settings.dataset or ""]))
-    files = {source: read_summaries(source, settings, paths) for source in sources if source in paths}
-    models = [source for source in sources if source not in (*files, REFERENCE)]
-    if not (settings.dataset or files):
+def _build(settings: StudySettings, allow_same: bool) -> Study:
+    named, dataset = list(dict.fromkeys(settings.systems.values())), settings.dataset or ""
+    paths = list(filter(sources.is_file, [*named, dataset]))
+    files = {source: sources.read_summaries(source, settings, paths) for source in named if source in paths}
+    models = [source for source in named if source not in (*files, REFERENCE)]
+    if not (dataset or files):
         raise SelfsumError("The study has no documents. Give --dataset, or a file of summaries as a system.")
-    everything = documents_of(settings.dataset, settings, models) if settings.dataset else next(iter(files.values()))
-    rows = distinct(everything, settings.documents)
+    everything = sources.documents_of(dataset, settings, models) if dataset else next(iter(files.values()))
+    rows = sources.distinct(everything, settings.documents)
     # A data set's summaries are its references, unless the same file stands for a system.
-    referenced = [rows] * (settings.dataset not in files) + list(files.values())
-    read = {
-        name: first_references(rows, referenced)
-        if source == REFERENCE
-        else matched(files[source], rows, source, references=name == REFERENCE)
-        for name, source in settings.systems.items()
-        if source not in models
-    }
-    origin = asdict(settings) | {"files": given(**{path: digest(path) for path in paths})}
+    referenced = [rows] * (sources.place(dataset) not in map(sources.place, files)) + list(files.values())
+    origin = asdict(settings) | {"files": given(**{path: sources.digest(path) for path in paths})}
 
     def study(written: dict[str, list[str]]) -> Study:
-        columns = {name: read[name] if name in read else written[at] for name, at in settings.systems.items()}
+        columns: dict[str, list[str]] = {}
+        for name, source in settings.systems.items():
+            if source in files:
+                texts = sources.matched(files[source], rows, source, references=name == REFERENCE)
+            else:
+                texts = sources.first_references(rows, referenced) if source == REFERENCE else written[source]
+            if not allow_same and (same := [other for other in columns if columns[other] == texts]):
+                raise SelfsumError(f"The systems {same[0]!r} and {name!r} have the same texts. Leave one out.")
+            columns[name] = texts
         items = [
             Item(str(row["id"]), row["document"], {name: column[i] for name, column in columns.items()})
             for i, row in enumerate(rows)
         ]
         return Study(items, settings.pairwise, settings.seed, origin, {} if settings.sentences else None)
 
-    built = study(dict.fromkeys(models, [""] * len(rows)))  # a trial with the models' summaries left blank
+    built = study({model: [model] * len(rows) for model in models})  # a trial, with names in place of summaries
     if models:
         built = study(_generated(models, rows, settings))
     return _checked(built, settings.checker) if settings.sentences else built
 
 
-def open_study(path: str | Path, **settings: Any) -> Store:
+def open_study(path: str | Path, *, allow_same: bool = False, **settings: Any) -> Store:
     "The study in the file `path`, which is first built from the `StudySettings` if it does not exist."
     wanted = StudySettings.of(settings)
     if not Path(path).expanduser().exists():
         if not wanted.systems:
             raise SelfsumError(f"{path} does not exist. To build it, name its systems with --system NAME=SOURCE.")
-        store = Store.create(path, _build(wanted))
+        store = Store.create(path, _build(wanted, allow_same))
         say(f"Built {path}. Documents: {len(store.study.items)}. Systems: {', '.join(store.study.systems)}.")
         return store
     store = Store(path)
@@ -124,7 +135,7 @@ def open_study(path: str | Path, **settings: Any) -> Store:
         if old != new:
             raise SelfsumError(f"{path} was built with {name}={old!r}, not {new!r}. A new study needs a new file.")
     for source, then in origin.get("files", {}).items():
-        if digest(source) not in (then, None):
+        if sources.digest(source) not in (then, None):
             kept = "The study keeps the old texts; new ones need a new file."
             say(f"{source} has changed since {path} was built. {kept}")
     return store

@@ -7,6 +7,7 @@ __all__ = ['plot_means', 'plot_shares', 'plot_scatter', 'plot_preferences']
 
 # %% ../../nbs/lib/human/plots.ipynb #336e06a7
 from collections.abc import Iterator, Sequence
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,13 @@ _BLUE, _GREY, _ORANGE = "#2a6f97", "#d0d4d9", "#d9822b"
 
 
 def _figure(table: pd.DataFrame, labels: Sequence[str]) -> Figure:
-    count = table.axis.nunique()
-    figure = Figure((1.5 + 2.4 * count, 1.3 + 0.28 * len(labels)), layout="constrained")
+    count, labels = table.axis.nunique(), [fill(label, 40) for label in map(str, labels)]
+    figure = Figure(layout="constrained")
     first, *_ = figure.subplots(1, count, sharex=True, sharey=True, squeeze=False)[0]
     first.set_yticks(range(len(labels)), labels, parse_math=False)
     first.set_ylim(len(labels) - 0.4, -0.6)
+    width, height = np.max([text.get_window_extent().size for text in first.get_yticklabels()], 0) / figure.dpi
+    figure.set_size_inches(1 + width + 2.4 * count, 1.3 + (0.14 + height) * len(labels))
     return figure
 
 

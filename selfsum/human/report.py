@@ -29,10 +29,12 @@ def analyse(ratings: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str, F
         tables = {"preferences": preferences(ratings)}
         figures = {"preferences": plot_preferences(tables["preferences"])}
     elif "sentence" in ratings:
-        shares = ratings.groupby(["rater", "doc_id", "system", "axis"], sort=False, as_index=False).value.mean()
+        asked = ratings.get("sentences", ratings.groupby(["doc_id", "system"]).sentence.transform("nunique"))
+        whole = ratings[ratings.groupby(["rater", "doc_id", "system"]).sentence.transform("size") == asked]
+        shares = whole.groupby(["rater", "doc_id", "system", "axis"], sort=False, as_index=False).value.mean()
         tables = {"means": mean_scores(shares), "paired_tests": paired_tests(shares)}
         tables["checker"] = checker_agreement(ratings)
-        figures = {"means": plot_shares(tables["means"])}
+        figures = {"means": plot_shares(tables["means"])} if len(shares) else {}
         ratings = ratings.assign(doc_id=ratings.groupby(["doc_id", "sentence"]).ngroup())  # raters agree by sentence
     else:
         tables = {"means": mean_scores(ratings), "paired_tests": paired_tests(ratings)}
@@ -62,7 +64,8 @@ def write_report(
         earlier = read_json(folder / _RECORD, "Choose another folder.") if (folder / _RECORD).exists() else {}
         old, new = (place / "ratings.csv" for place in (folder, made))
         if not earlier and old.is_file() and all((folder / f"{name}.png").is_file() for name in figures):
-            if {*old.read_bytes().splitlines()} <= {*new.read_bytes().splitlines()}:
+            lines = new.read_bytes().splitlines()
+            if {*old.read_bytes().splitlines()} <= {*lines, *(line.rpartition(b",")[0] for line in lines)}:
                 earlier = {name: _digest(folder / name) for name in digests if (folder / name).is_file()}
         ours = {file for file in folder.glob("*") if file.name in earlier and _digest(file) == earlier[file.name]}
         if foreign := [file for file in sorted(folder.glob("*")) if file.name in digests and file not in ours]:
