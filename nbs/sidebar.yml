@@ -27,6 +27,7 @@ website:
           - guides/summarizing.qmd
           - guides/serving.qmd
           - guides/models.qmd
+          - guides/language-models.qmd
           - guides/hardware.qmd
           - guides/reproducing.qmd
           - guides/runs.qmd

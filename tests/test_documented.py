@@ -173,6 +173,12 @@ class Shell:
     def pytest(self, path):
         assert (ROOT / path).exists()
 
+    def transformers(self, command, *_):
+        assert command == "serve"  # the mock server stands in for it
+
+    def export(self, variable):
+        assert variable.startswith("OPENAI_BASE_URL=")  # it stays the mock's
+
     def docker(self, *_):
         assert (ROOT / "Dockerfile").exists()
 
@@ -183,7 +189,7 @@ def chapter_parameters():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
-def test_the_examples_of_a_page_run(page, desk, tiny, trained, random_checker, monkeypatch, capsys):
+def test_the_examples_of_a_page_run(page, desk, tiny, trained, random_checker, model_server, monkeypatch, capsys):
     toy = {name: tiny[name] for name in ("model", "predictor", "judge", "truth_judge", "max_document_tokens")}
     toy |= dict(updates=1, batch_size=1, samples=2, validation_documents=1, test_documents=0, max_new_tokens=12)
     toy |= dict(checker=random_checker, warm_start_documents=1, summarizer_max_document_tokens=32)

@@ -10,6 +10,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextvars import copy_context
 from itertools import islice
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class Batcher:
         self.job, self.worker, self.size = job, worker, job.size
         self.waiting = deque[_Waiting]()  # the batch that is being worked on comes first
         self._working: asyncio.Task[None] | None = None
+        self._context = copy_context()  # the worker's thread would not know of the command's `asking`
 
     async def __call__(self, rows: Sequence[Row]) -> list[Row]:
         own = [_Waiting(row, asyncio.get_running_loop().create_future()) for row in rows]
@@ -48,7 +50,7 @@ class Batcher:
     async def _answer(self, batch: Sequence[_Waiting]) -> None:
         try:
             loop, rows = asyncio.get_running_loop(), [one.row for one in batch]
-            results, _ = await loop.run_in_executor(self.worker, self.job.done, rows)
+            results, _ = await loop.run_in_executor(self.worker, self._context.run, self.job.done, rows)
         except Exception as error:  # it is raised again in the request that it belongs to
             for one in batch:
                 if len(batch) > 1:

@@ -30,6 +30,7 @@ from ..errors import SelfsumError, say
 from ..inference.jobs import Checking, Summarizing, summary_job
 from ..inference.streaming import Job
 from ..models.devices import DeviceSettings
+from ..models.remote import ServerFailure, asking
 from ..settings import Settings, bounded, convert, split
 
 # %% ../../nbs/lib/apps/server.ipynb #5fb476ed
@@ -71,6 +72,7 @@ class Result(BaseModel):
 class Summary(Result):
     summary: str
     sentences: list[Sentence] | None = Field(None, description="Given if the server verifies.")
+    problem: str | None = Field(None, description="If a model at another server gave no usable summary: why.")
 
 
 class Verdicts(Result):
@@ -103,7 +105,7 @@ async def _refused(request: Request, error: Exception) -> JSONResponse:
     if isinstance(getattr(error, "body", None), bytes):  # FastAPI leaves a body of any other type unparsed
         return JSONResponse({"detail": "Send JSON, with the header Content-Type: application/json."}, 415)
     causes = map(_cause, error.errors()[:3]) if isinstance(error, RequestValidationError) else [str(error)]
-    return JSONResponse({"detail": plain(" ".join(causes), "")}, 422)
+    return JSONResponse({"detail": plain(" ".join(causes), "")}, 502 if isinstance(error, ServerFailure) else 422)
 
 # %% ../../nbs/lib/apps/server.ipynb #78b1c1ec
 def create_app(summarizing: Job, checking: Job | None, settings: ServerSettings) -> FastAPI:
@@ -164,7 +166,7 @@ def load_app(model: str | None, **settings: Any) -> FastAPI:
 
 def serve(model: str | None, host: str, port: int, **settings: Any) -> None:
     port = convert("port", port, int)
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
+    with asking(), socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
         try:
             listener.bind((host, port))

@@ -7,7 +7,7 @@ __all__ = ['check']
 
 # %% ../../nbs/lib/checking/apply.ipynb #d37c88de
 from dataclasses import asdict
-from functools import lru_cache
+from functools import cache, lru_cache
 from os import PathLike
 from typing import Any, overload
 
@@ -15,11 +15,14 @@ from .checker import DEFAULT_CHECKER, Checker, CheckerSettings
 from .verdicts import Check
 from ..data.reading import Source, pairs, take_reading
 from ..errors import progress
+from ..models.remote import asking, is_remote
 
 # %% ../../nbs/lib/checking/apply.ipynb #26be5c98
-@lru_cache(1)
+_kept = lru_cache(1)(Checker)
+
+
 def _loaded(settings: CheckerSettings) -> Checker:
-    return Checker(**asdict(settings))
+    return (Checker if is_remote(settings.checker) else _kept)(**asdict(settings))  # the server may have changed
 
 # %% ../../nbs/lib/checking/apply.ipynb #12e8c35c
 @overload
@@ -31,13 +34,15 @@ def check(
 def check(
     document: str | Source,  # one text for all the summaries, or one for each; or a table or `Path` that holds both
     summary: str | Source | None = None,
-    checker: str | PathLike[str] = DEFAULT_CHECKER,  # a Hub id or a model folder
+    checker: str | PathLike[str] = DEFAULT_CHECKER,  # a Hub id, a model folder or openai:NAME
     **settings: Any,  # any field of `CheckerSettings` and `FileSettings`
 ) -> Check | list[Check]:
     "Which sentences of a summary the document supports, and on what evidence. Several summaries give a list."
     reading = take_reading(settings)
     chosen = CheckerSettings.of(settings | {"checker": checker})
     (documents, summaries), checks, size = pairs(document, summary, reading), [], 2 * chosen.checker_batch_size
-    for start in progress(range(0, len(documents), size), "Checking", unit="batch"):
-        checks += _loaded(chosen).check_all(documents[start : start + size], summaries[start : start + size])
+    with asking(rows=len(documents)):
+        loaded = cache(_loaded)
+        for start in progress(range(0, len(documents), size), "Checking", unit="batch"):
+            checks += loaded(chosen).check_all(documents[start : start + size], summaries[start : start + size])
     return checks[0] if isinstance(summary, str) else checks

@@ -28,7 +28,7 @@ class Calibration:
 
     def __call__(self, signals: Mapping[str, float]) -> float:
         total = self.bias + sum(weight * signals[name] for name, weight in self.weights.items())
-        return 1 / (1 + math.exp(min(-total, 700)))
+        return 1 / (1 + math.exp(-total)) if total > -700 else 0.0
 
     @property
     def caution(self) -> str:

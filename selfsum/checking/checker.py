@@ -17,10 +17,12 @@ import numpy as np
 
 from .calibration import Calibration
 from .claims import Claim
-from .entailer import Entailer, EntailerSettings, Reading
+from .entailer import EntailerSettings, Reading
 from .evidence import indexed
+from .remote_entailer import open_entailer
 from .verdicts import SURE, Check, Verdict
 from ..errors import SelfsumError
+from ..models.remote import is_remote
 from ..settings import bounded
 from ..text.sentences import sentences
 from ..text.words import Word
@@ -31,7 +33,7 @@ DEFAULT_CHECKER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 
 @dataclass(frozen=True, kw_only=True)
 class CheckerSettings(EntailerSettings):
-    checker: str = DEFAULT_CHECKER  # the checker, as a Hub id or a model folder
+    checker: str = DEFAULT_CHECKER  # the checker, as a Hub id, a model folder or `openai:NAME`
     premise_words: int = bounded(90, 1)  # the most words of the document in the checker's first reading
     context_words: int = bounded(180, 0)  # the most words in its second, wider reading; 0 leaves that reading out
     # the support at which a sentence passes; None takes the one fitted for the model, or else 0.5
@@ -47,8 +49,10 @@ class Checker:
     def __init__(self, checker: str | PathLike[str] = DEFAULT_CHECKER, **settings: Any) -> None:
         self.settings = CheckerSettings.of(settings | {"checker": checker})
         self.name = self.settings.checker
-        self._entailer = Entailer(self.name, **self.settings.part(EntailerSettings))
+        self._entailer = open_entailer(self.name, **self.settings.part(EntailerSettings))
         self._readings = ["premise", "context"] if self.settings.context_words else ["premise"]
+        if is_remote(self.name):  # a yes and a no make no average, so it gets only the wider reading
+            del self._readings[:-1]
         self.fingerprint = self._entailer.fingerprint
         self._calibration = Calibration.of(self.fingerprint, self._readings)
         if self.settings != CheckerSettings(checker=self.name, **self.settings.part(EntailerSettings)):
@@ -75,7 +79,7 @@ class Checker:
         read = [claim for claim in claims if claim.cover and not claim.certain]
         names = [name for name in self._readings if name in self._calibration.weights]
         for claim, signals in zip(read, self._signals(read, names), strict=True):
-            rejected = claim.copied is not None and signals["premise"] < 0  # not implied even by its own words
+            rejected = claim.copied is not None and signals[names[0]] < 0  # not implied even by its own words
             most = _AFTER_A_SLIP if rejected or claim.slips(claim.text) else 1
             supports[claim] = min(self._calibration(signals), most)
         return supports

@@ -57,7 +57,7 @@ def _page(results: Iterable[Row], job: Any) -> str:
 @reads_files
 def check(
     file: File,
-    checker: Annotated[str | None, Option(help="A Hub id or a model folder. By default a DeBERTa-v3-base.")] = None,
+    checker: Annotated[str | None, Option(help="A Hub id, a folder or openai:NAME. By default a DeBERTa.")] = None,
     out: Annotated[
         str | None, Option(help="Write a page to review (.html), or a .jsonl, .json, .csv or .tsv file.")
     ] = None,

@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import selfsum
-from .options import LongDocuments, Sets, Verify, Words, gather, reads_files
+from .options import Instruction, LongDocuments, Sets, Verify, Words, gather, reads_files
 from ..data.output import write_rows
 from ..errors import from_extra
 
@@ -31,13 +31,14 @@ def export(
 
 
 def serve(
-    model: Annotated[str | None, Argument(metavar="[MODEL]", help="A Hub id, or a model, run or export.")] = None,
+    model: Annotated[str | None, Argument(metavar="[MODEL]", help="A Hub id, a folder or openai:NAME.")] = None,
     host: Annotated[str, Option(help="The address to listen on. By default only this machine's own.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any free port.")] = 8000,
     words: Words = None,
     verify: Verify = None,
-    checker: Annotated[str | None, Option(help="A Hub id or a model folder; none does without /check.")] = None,
+    checker: Annotated[str | None, Option(help="A Hub id, a folder or openai:NAME; none leaves out /check.")] = None,
     long_documents: LongDocuments = None,
+    instruction: Instruction = None,
     batch_size: Annotated[int | None, Option(help="The most documents in one batch.")] = None,
     sets: Sets = None,
 ) -> None:

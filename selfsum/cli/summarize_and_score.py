@@ -11,7 +11,18 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import File, LongDocuments, Out, Predictor, Sets, Verify, Words, reads_files, run_job
+from selfsum.cli.options import (
+    File,
+    Instruction,
+    LongDocuments,
+    Out,
+    Predictor,
+    Sets,
+    Verify,
+    Words,
+    reads_files,
+    run_job,
+)
 from ..data.columns import references_of
 from ..data.files import Row
 from ..data.output import other_columns
@@ -36,7 +47,7 @@ def _summarized(columns: Row, row: Row, result: Row, roles: Mapping[str, str], s
 def summarize(
     file: File,
     model: Annotated[
-        str | None, Option(help="A Hub id, a model folder or a run. With none, the document's sentences are edited.")
+        str | None, Option(help="A Hub id, a folder, a run or openai:NAME. With none, sentences are edited.")
     ] = None,
     out: Out = None,
     max_new_tokens: Annotated[int | None, Option(help="The longest summary, in tokens.")] = None,
@@ -49,8 +60,9 @@ def summarize(
     sets: Sets = None,
     words: Words = None,
     verify: Verify = None,
-    checker: Annotated[str | None, Option(help="The model that verifies: a Hub id or a model folder.")] = None,
+    checker: Annotated[str | None, Option(help="The model that verifies: a Hub id, a folder or openai:NAME.")] = None,
     long_documents: LongDocuments = None,
+    instruction: Instruction = None,
 ) -> None:
     "Summarize each document of a file. Settings left out are the model's own."
     run_job(locals(), lambda jobs, source, settings: jobs.summary_job(**settings), ["document"], _summarized)

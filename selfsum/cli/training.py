@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Option
 
 import selfsum
-from .options import Sets, Words, gather, reads_files
+from .options import Instruction, Sets, Words, gather, reads_files
 from ..data.output import write_rows
 from ..errors import speaks
 from ..runs.folder import Run
@@ -50,6 +50,7 @@ def train(
     config: Config = None,
     sets: Sets = None,
     words: Words = None,
+    instruction: Instruction = None,
     checker: Annotated[str | None, Option(help="The model that gates the reward by truth, or none.")] = None,
     teacher: Annotated[str | None, Option(help="A stronger summarizer, whose checked drafts are imitated.")] = None,
 ) -> None:

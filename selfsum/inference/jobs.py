@@ -9,7 +9,7 @@ __all__ = ['Summarizing', 'Editing', 'summary_job', 'Scoring', 'Checking']
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any
 
 from ..checking.apply import _loaded
@@ -18,11 +18,15 @@ from ..checking.page import counted, tally
 from ..data.corpus import report_cut
 from ..data.files import Row
 from ..errors import SelfsumError, say
+from .remote_job import RemoteSummarizing
 from .streaming import Job
 from ..models.card import stored_settings
+from ..models.devices import DeviceSettings
 from ..models.exported import fingerprint, open_summarizer
+from ..models.instruction import follows_instructions
 from ..models.loading import DEFAULT_MODEL
 from ..models.predictor import Predictor, PredictorSettings
+from ..models.remote import is_remote
 from ..models.summarizer import SummarizerSettings
 from ..models.tokens import tokenize
 from ..reward.idf import IDF
@@ -139,10 +143,34 @@ class Editing(Job):
         return _with_weights(checking | {"model": None, "words": self.words, "batch_size": self.size}, "checker")
 
 
+def _instructed(model: str | PathLike[str] | None, settings: dict[str, Any]) -> dict[str, Any]:
+    "`settings`, if `model` can take their instruction. With one, a model that has no length of its own gets the usual."
+    if not (instruction := convert("instruction", settings.get("instruction") or None, str | None)):
+        return {name: value for name, value in settings.items() if name != "instruction"}
+    stored = {} if model is None or is_remote(model) else stored_settings(fspath(model), "summarizer")
+    if instruction == stored.get("instruction"):
+        return settings
+    if model is not None and follows_instructions(fspath(model)):
+        return settings if stored.get("words") else {"words": USUAL_WORDS} | settings
+    but = f" other than the one it was trained with, {stored['instruction']!r}" if stored.get("instruction") else ""
+    remedy = "Give --model a chat model or openai:NAME, or train a model with this instruction and such a --teacher"
+    raise SelfsumError(f"{model or 'The default summary'} cannot follow an instruction{but}. {remedy}.")
+
+
+def _by_server(model: str, size: int, settings: dict[str, Any]) -> Job:
+    asked = _Asked.of({"long_documents": "whole"} | settings)
+    taken = {"words", "instruction", "verify", *(CheckerSettings if asked.verify else DeviceSettings).names()}
+    if idle := settings.keys() - taken - {"long_documents" * (asked.long_documents == "whole")}:
+        raise SelfsumError(f"{min(idle)} has no effect with {model}{'' if asked.verify else ' and no --verify'}.")
+    checker = _loaded(CheckerSettings(**asked.part(CheckerSettings))) if asked.verify else None
+    return RemoteSummarizing(model, size, asked.words or USUAL_WORDS, asked.instruction, checker)
+
+
 def summary_job(model: str | PathLike[str] | None = None, batch_size: int = 16, **settings: Any) -> Job:
     "The job that writes summaries: by editing, unless a model is named or a setting speaks of one."
     if (size := convert("batch_size", batch_size, int)) < 1:
         raise SelfsumError(f"batch_size must be at least 1, not {batch_size}.")
+    settings = _instructed(model, settings)
     verify = convert("verify", settings.get("verify", model is None), bool)
     checks = convert("checker", settings.get("checker", ""), str | None) is not None
     drafting = settings.keys() - {"words", "verify", *CheckerSettings.names()}
@@ -155,6 +183,8 @@ def summary_job(model: str | PathLike[str] | None = None, batch_size: int = 16, 
         settings = {"verify": True, "long_documents": "whole"} | settings
     if verify and not checks:
         raise SelfsumError("--verify needs a checker.")
+    if is_remote(model):
+        return _by_server(str(model), size, settings)
     return Summarizing(DEFAULT_MODEL if model is None else model, size, **settings)
 
 # %% ../../nbs/lib/inference/jobs.ipynb #a89e7a56

@@ -23,6 +23,7 @@ from ..data.output import fill, json_lines, print_text
 from ..data.reading import Reader
 from ..errors import SelfsumError, no_bars, progress, say, speaks
 from .partial_output import Partial, State, collecting
+from ..models.remote import asking
 
 # %% ../../nbs/lib/inference/streaming.ipynb #1b274877
 T = TypeVar("T")
@@ -177,7 +178,8 @@ def stream(
 ) -> None:
     "Print the job's results, or write them to `out`."
     with collecting(out) if out and speaks() else nullcontext((None, Path())) as (kept, made):
-        total = _run(source, job := load(), kept, shape)
+        with asking(out and out.with_name(f"{out.name}.answers"), source.total):
+            total = _run(source, job := load(), kept, shape)
         if kept and page:
             made.write_text(page(kept.rows(), job), encoding="utf-8")
         elif kept:

@@ -11,6 +11,7 @@ from typing import Any, overload
 
 from ..data.reading import Source, column, take_reading
 from .jobs import summary_job
+from ..models.remote import asking
 
 Model = str | PathLike[str] | None
 
@@ -21,13 +22,14 @@ def summarize(documents: str, model: Model = ..., batch_size: int = ..., **setti
 def summarize(documents: Source, model: Model = ..., batch_size: int = ..., **settings: Any) -> list[str]: ...
 def summarize(
     documents: str | Source,  # one text; or texts, rows, a table, or the `Path` of a file or folder
-    model: Model = None,  # a Hub id, a model folder or a run; with none, the document's own sentences are edited
+    model: Model = None,  # a Hub id, a folder, a run or openai:NAME; with none, the document's sentences are edited
     batch_size: int = 16,
     **settings: Any,  # such as words, verify or long_documents; any field of `Decoding` is by default the model's own
 ) -> str | list[str]:
     "A summary of one document, or a list of them for several. A verified one has `sentences` with evidence."
     rows = [{"document": text} for text in column(documents, "document", take_reading(settings))]
-    summaries = [own["summary"] for chunk in summary_job(model, batch_size, **settings).over(rows) for own in chunk]
+    with asking(rows=len(rows)):
+        summaries = [own["summary"] for some in summary_job(model, batch_size, **settings).over(rows) for own in some]
     for summary, row in zip(summaries, rows, strict=True):
         if hasattr(summary, "sentences"):
             summary.document = row["document"]  # the text that its evidence points into

@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from ..data.output import read_json, replacing
 from ..errors import SelfsumError
+from .instruction import instructed
 from .length import prompt_for
 from .loading import base_of, from_scratch, load_config, locate
 from .tokens import Tokens, tokenize
@@ -79,6 +80,7 @@ def _usage(model: Any, tokenizer: Any, reads: str, settings: Mapping[str, Any], 
         further = _GLOBAL_ATTENTION if model.config.model_type == "led" else ""
         return getattr(model.config, "usage", _ENCODER_DECODER).format(further=further, **values)
     if tokenizer.chat_template and reads == "document":
+        values["prompt"] = instructed(settings["prompt"], settings.get("instruction"))
         return _DECODER_ONLY.format(framing=_CHAT.format(closing=len(longest.tail), **values))
     opening = longest.head[: len(longest.head) - len(tokenize(tokenizer, "a", settings["prompt"], ([], [])).head)]
     framing = _PLAIN.format(opening=opening, tail=longest.tail, cue=tokenizer.decode(longest.tail), **values)

@@ -20,6 +20,7 @@ from .devices import device_named
 from .fingerprint import file_fingerprint, weights_fingerprint
 from .kinds import CausalSummarizer, load_summarizer
 from .loading import load_config, locate
+from .remote import is_remote
 from .summarizer import Summarizer
 
 # %% ../../nbs/lib/models/exported.ipynb #01b2dd1b
@@ -121,7 +122,7 @@ class ExportedCausal(Exported, CausalSummarizer):
 
 
 def is_exported(name: str | Path) -> bool:
-    return Path(locate(name), WEIGHTS).is_file()
+    return not is_remote(name) and Path(locate(name), WEIGHTS).is_file()
 
 
 def open_summarizer(name: str | Path, **settings: Any) -> Summarizer:

@@ -15,6 +15,7 @@ from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, WEIGH
 
 from ..data.output import read_json
 from .loading import base_of, from_scratch, load_config, loading_from, locate
+from .remote import is_remote
 from ..runs.cache import digest
 
 # %% ../../nbs/lib/models/fingerprint.ipynb #eae6aa93
@@ -41,7 +42,7 @@ def _weight_files(source: str) -> list[str]:
 
 def weights_fingerprint(name: str | Path) -> str:
     "A digest of the weights of a Hub id, a model folder or a run folder."
-    if from_scratch(name):
+    if from_scratch(name) or is_remote(name):
         return str(name)
     load_config(name)  # for its error, if this is no model
     with loading_from(name) as source:

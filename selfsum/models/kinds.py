@@ -15,6 +15,7 @@ from torch import Tensor
 from transformers import LogitsProcessorList, NoRepeatNGramLogitsProcessor
 
 from .decoders import CausalDecoder
+from .instruction import instructed
 from .loading import DEFAULT_MODEL, load_config, position_limit
 from .pointer.network import PointerConfig
 from .pointer.summarizer import PointerSummarizer
@@ -35,7 +36,8 @@ class CausalSummarizer(Summarizer):
         return super()._longest_summary() // 2  # it shares the model's positions with the document
 
     def _uncut(self, document: str) -> Tokens:
-        prompt, (opening, closing, _) = self._opening + (self.settings.prompt or ""), self._frame
+        instruction = self.settings.instruction if self.tokenizer.chat_template else None
+        prompt, (opening, closing, _) = self._opening + instructed(self.settings.prompt or "", instruction), self._frame
         return tokenize(self.tokenizer, document, prompt, (opening, closing[:-1]))  # the last is the prefix
 
     def read(self, document: str) -> Tokens:

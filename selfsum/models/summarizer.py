@@ -32,7 +32,9 @@ from ..text.words import split_units
 class Decoding(DocumentLimit):
     "How a summarizer reads a document and writes its summary. These settings are saved with the model."
 
-    prompt: str | None = None  # the instruction that is put before the document; None takes the model's own
+    prompt: str | None = None  # the text that is put before the document; None takes the model's own
+    # what a summary should hold, for a chat model or a teacher; None takes the model's own
+    instruction: str | None = None
     max_new_tokens: int = bounded(128, 1)  # the most tokens in a summary
     min_new_tokens: int = bounded(0, 0)  # the fewest tokens in a summary
     num_beams: int = bounded(1, 1)  # how many candidates beam search keeps; 1 always takes the likeliest token
@@ -97,6 +99,7 @@ class Summarizer:
         self.prefix, self.end = self._special_tokens()
         chosen = _checkpoint_settings(self.model, self.prefix) | stored | settings
         chosen["prompt"] = stored["prompt"] if chosen["prompt"] is None else chosen["prompt"]
+        chosen["instruction"] = asked.instruction or stored.get("instruction")
         self.padding: int = self.tokenizer.pad_token_id or 0
         theirs, size = self.model.generation_config, self.model.config.get_text_config(decoder=True).vocab_size
         special = {i for i, token in self.tokenizer.added_tokens_decoder.items() if token.special}

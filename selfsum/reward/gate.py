@@ -9,8 +9,9 @@ __all__ = ['GateSettings', 'Gated']
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..checking.entailer import Entailer, EntailerSettings
+from ..checking.entailer import EntailerSettings
 from ..checking.evidence import premise
+from ..checking.remote_entailer import open_entailer
 from ..models.devices import Precision
 from ..models.fingerprint import weights_fingerprint
 from ..models.tokens import piece_indices
@@ -50,7 +51,7 @@ class Gated(Wrapper):
     def __init__(self, reward: Reward, settings: GateSettings) -> None:
         super().__init__(reward)
         self.settings = settings
-        self._entailer = Entailer(str(settings.checker), **settings.part(EntailerSettings, "checker"))
+        self._entailer = open_entailer(str(settings.checker), **settings.part(EntailerSettings, "checker"))
 
     def _depends_on(self) -> dict[str, Any]:
         return self.settings.part(GateSettings) | {"checker": weights_fingerprint(self._entailer.name)}

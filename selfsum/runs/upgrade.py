@@ -14,6 +14,7 @@ _ANY_STAGE = {
     "markup": False,
     "device": "auto",
     "words": None,
+    "instruction": None,
     "gradient_checkpointing": False,
 }
 _SUPERVISED = _ANY_STAGE | {"weights": None, "lora_rank": None}

@@ -17,6 +17,7 @@ from ..data.sources import SourceSettings, save_rows
 from ..errors import SelfsumError, say
 from ..models.devices import device_named
 from ..models.fingerprint import weights_fingerprint
+from ..models.loading import locate
 from ..reward.fingerprint import in_use
 from ..reward.registry import source_digest
 from ..reward.spans import Reward
@@ -60,6 +61,8 @@ def claimed(
     fingerprints: dict[str, str] = {}
     for name, model in models.items():
         try:
+            if model and name not in ("checker", "teacher"):
+                locate(model)  # for its error, if a server stands where weights are needed
             fingerprints |= {name: weights_fingerprint(model)} if model else {}
         except SelfsumError:
             if not run.finished:  # a finished run can be read without the models that it came from

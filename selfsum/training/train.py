@@ -25,6 +25,7 @@ from ..models.devices import DeviceSettings, memory_advice, on_device
 from ..models.kinds import load_summarizer
 from ..models.loading import DocumentLimit, load_config
 from ..models.predictor import PredictorSettings
+from ..models.remote import Remote, asking, is_remote
 from ..report.comparison import compare, further_measures
 from ..report.page import Report
 from ..reward.gate import Gated, GateSettings
@@ -82,7 +83,7 @@ def _look_for_helpers(gate: GateSettings, report: ReportSettings) -> None:
     for name, model, job in [("checker", gate.checker, "checker"), *(judges if report.test_documents else [])]:
         try:
             if model:
-                load_config(model)
+                (Remote if name == "checker" and is_remote(model) else load_config)(model)
         except SelfsumError as error:
             raise SelfsumError(f"{error} It is the {job}; set {name} to none to do without.") from error
 
@@ -192,7 +193,8 @@ def train(
     with claimed(run, plan.flat(), settings, corpus, rows, plan.models(), partial(checkpoint_update, run), functions):
         if not from_first(not rank() and run.finished):
             with memory_advice("micro_batch_size", "max_document_tokens"), on_device(plan.summarizer.device):
-                _train(plan, corpus, run, functions)
+                with asking(run.folder / "answers", plan.rl.updates * plan.rl.batch_size * plan.rl.samples):
+                    _train(plan, corpus, run, functions)
         if rank():
             return run
         report = Report(run)
