@@ -6,9 +6,10 @@ import shutil
 from contextlib import suppress
 
 import pytest
-from browser import assert_legible, wait_until
+from browser import PATIENCE, assert_legible, wait_until
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
+from streamlit.testing.v1 import AppTest
 
 import selfsum
 from selfsum.apps.explore import load
@@ -130,6 +131,7 @@ def test_the_explorer_shows_what_the_reward_computes(bart, open_page, app):
     expect_rewards(MARKUP, MARKUP, estimator="gradient", predictor_prompt="Expand: ", max_document_tokens=9)
     expect(page.get_by_text("first 9 tokens count")).to_be_visible()
     expect(page.get_by_text("There are no masks")).to_be_visible()
+    expect(page.locator(".weights")).to_have_text(re.compile(r"^<s.{1,30} …$"))
 
     enter(page, "summary-", " ")
     expect(page.get_by_text("Enter a document and a summary")).to_be_visible()
@@ -153,6 +155,15 @@ def test_verdicts_kept_texts_and_words_that_were_not_measured(bart, random_check
 
     choose(page, "example", "Your own text")
     expect(box(page, "document-0")).to_have_value("")
+    enter(page, "document-0", "Pasted text")
+    for name, keys in [("document-0", ["Control+a", "Control+c"]), ("summary-0", ["Control+v"])]:
+        for key in keys:
+            box(page, name).press(key)
+    expect(page.locator(".rewarded")).to_have_text("Pasted text")
+    page.reload()
+    for name in ("document-0", "summary-0"):
+        expect(box(page, name)).to_have_value("Pasted text")
+    assert "Pasted" not in page.url
     choose(page, "example", re.compile(r"^1\. "))
     expect(box(page, "document-1")).to_have_value(document)
     expect(page.locator(".rewarded")).to_have_text(summary)
@@ -186,6 +197,12 @@ def test_long_work_shows_progress_lets_other_tabs_in_and_ends_with_a_changed_set
     enter(other, "summary-", "Once more")
     expect(other.locator(".rewarded")).to_have_text("Once more")
     assert app.log.read_text().count("slow pass") == passes < 302
+
+
+def test_only_the_mask_tokens_that_the_predictor_has_are_offered(t5):
+    script = f"from selfsum.apps.explore import page; page({json.dumps({'predictor': t5, 'checker': 'none'})!r})"
+    app = AppTest.from_string(script, default_timeout=PATIENCE).run()
+    assert not app.exception and app.selectbox("mask_token").options == ["random", "unk", "pad", "near"]
 
 
 def test_the_dataset_gives_examples_and_idf_unless_the_predictor_has_a_table(t5, tmp_path):

@@ -41,6 +41,10 @@ def test_the_monitor_waits_for_a_run_and_tells_its_state(trained, open_page, app
     expect(status).to_contain_text("Waiting. No run has begun")
     assert not run.folder.exists()
 
+    shutil.copytree(trained.folder, run.folder / "sample" / "rl")  # the folder turns out to be a run's parent
+    expect(page.locator(".problem")).to_contain_text(f"Try {run.folder / 'sample' / 'rl'}.")
+    shutil.rmtree(run.folder)
+
     with FileLock(run.folder / ".lock"):
         shutil.copy(trained.folder / "config.json", run.folder)
         run.append("metrics", trained.lines("metrics")[:2])
@@ -48,14 +52,14 @@ def test_the_monitor_waits_for_a_run_and_tells_its_state(trained, open_page, app
         expect(status).to_contain_text(re.compile(r"Running\. Update 1 of 4 · last logged at .* \(3 h ago\)"))
     expect(status).to_contain_text("Stopped. Update 1 of 4")
 
-    shutil.copytree(trained.folder, run.folder, dirs_exist_ok=True)
+    shutil.copytree(trained.folder, run.folder, dirs_exist_ok=True, ignore=lambda *_: ["model", "checkpoints"])
     expect(status).to_contain_text("Finished. Update 4 of 4")
     for line in conclusion(Report(trained).comparison):
         expect(page.locator(".conclusion")).to_contain_text(line)
     assert_legible(page)
 
 
-def test_fines_the_share_of_true_sentences_and_damaged_lines(tiny, random_checker, open_page, app, run):
+def test_fines_the_checkers_pass_rate_and_damaged_lines(tiny, random_checker, open_page, app, run):
     settings = dict(checker=random_checker, guards=True, target_words=1, updates=1, warm_start_documents=0)
     selfsum.train("sample", out=run.folder, **tiny | settings | dict(test_documents=0, validation_documents=1))
     fines = [fine for row in run.lines("samples") for fine in row["fines"]]
@@ -72,7 +76,7 @@ def test_fines_the_share_of_true_sentences_and_damaged_lines(tiny, random_checke
 
     page = open_page(app.url)
     expect(page.get_by_text("are left out: 1, first line 1")).to_have_count(2)
-    expect(page.get_by_text("Share of true sentences")).to_be_visible()
+    expect(page.get_by_text("Checker's pass rate")).to_be_visible()
     expect(page.locator("[aria-label=supported] .mark-symbol path")).to_have_count(2)
     expect(page.locator(".summary")).to_have_text("Orm won Orms cup")
     expect(page.locator(".summary [data-reason=repeated]")).to_have_text("Orms")

@@ -158,6 +158,14 @@ def test_a_word_pools_its_tokens(bart, estimator, pool):
     assert reward.explain(DOCUMENT, "Ormskirk").words[0].value == pytest.approx(float(pool(tokens)), abs=1e-6)
 
 
+def test_a_token_that_no_mask_hid_does_not_lower_its_words_reward(bart):
+    masks = dict(mask_strategy="random_variable_bursts", burst_length=1, mask_count=1)
+    reward = PredictorReward(bart, estimator="exact", **masks)
+    tokens = values(reward([DOCUMENT], ["Ormskirk"])[0])
+    assert len(tokens) > 1 == tokens.count_nonzero()
+    assert reward.explain(DOCUMENT, "Ormskirk").words[0].value == pytest.approx(float(tokens.sum()))
+
+
 def test_a_literal_mask_token_is_text(bart):
     predictor = PredictorReward(bart).predictor
     assert predictor.tokenizer.mask_token_id not in predictor.source("a <mask> b").ids

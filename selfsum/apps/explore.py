@@ -9,7 +9,8 @@ __all__ = ['load', 'page']
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import Field, fields, replace
-from functools import cache
+from functools import cache, lru_cache
+from secrets import token_urlsafe
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import streamlit as st
@@ -25,6 +26,7 @@ from ..errors import SelfsumError, say
 from ..models.loading import DEFAULT_MODEL
 from ..reward.colours import coloured
 from ..reward.idf import IDF
+from ..reward.masks import has_token
 from ..reward.predictor import PredictorReward, RewardSettings, confusions
 from ..reward.spans import Rewards, Span
 from ..settings import convert, split
@@ -78,9 +80,12 @@ _GROUPS = {
 }
 
 
-def _widget(setting: Field[Any], value: Any, **options: Any) -> Any:
-    name, kind = setting.name, get_type_hints(RewardSettings)[setting.name]
+def _widget(setting: Field[Any], base: PredictorReward, **options: Any) -> Any:
+    name, kind, predictor = setting.name, get_type_hints(RewardSettings)[setting.name], base.predictor
+    value = predictor.prompt if name == "predictor_prompt" else getattr(base.settings, name)
     kinds, options = get_args(kind) or (kind,), options | {"key": name}
+    if name == "mask_token":
+        kinds = tuple(token for token in kinds if has_token(predictor.model, predictor.tokenizer, token))
     if get_origin(kind) is Literal:
         return st.selectbox(name, kinds, kinds.index(value), **options)
     if bool in kinds:
@@ -93,8 +98,8 @@ def _widget(setting: Field[Any], value: Any, **options: Any) -> Any:
     return st.number_input(name, low, high, value, step, **options)
 
 
-def _settings(start: RewardSettings) -> dict[str, Any]:
-    left = {setting.name: setting for setting in fields(start)}
+def _settings(base: PredictorReward) -> dict[str, Any]:
+    left = {setting.name: setting for setting in fields(RewardSettings)}
     values: dict[str, Any] = {}
     for group, helps in _GROUPS.items():
         with st.container(border=True, gap="xsmall"):
@@ -103,20 +108,26 @@ def _settings(start: RewardSettings) -> dict[str, Any]:
             unused = group not in ("both", values.get("estimator"))
             with st.container(horizontal=True, gap="xsmall", key=f"group-{group}"):
                 for name, about in helps.items():
-                    values[name] = _widget(left.pop(name), getattr(start, name), help=about, disabled=unused)
+                    values[name] = _widget(left.pop(name), base, help=about, disabled=unused)
     with st.expander("More"):
-        return values | {name: _widget(setting, getattr(start, name)) for name, setting in left.items()}
+        return values | {name: _widget(setting, base) for name, setting in left.items()}
 
 # %% ../../nbs/lib/apps/explore.ipynb #93d48890
 def _rewarded(summary: str, tokens: Sequence[Span], words: Sequence[Span]) -> str:
     scale, parts = max((abs(token.value) for token in tokens), default=None), []
     for start, end, value in words:
-        inside = [Span(a - start, b - start, reward) for a, b, reward in tokens if a < end and start < b]
+        inside = [Span(a - start, b - start, reward) for a, b, reward in tokens if reward and a < end and start < b]
         label = f"{value:+.3f}" if inside else "not measured"
         parts.append(f'<span data-reward="{label}">{coloured(summary[start:end], inside, scale)}</span>')
     return passage(" ".join(parts), "rewarded")
 
 # %% ../../nbs/lib/apps/explore.ipynb #a5f9b55c
+def _shaded(found: Analysis, document: str, values: Any, kind: str, scale: float | None = None) -> None:
+    "Draw the part of the document that the predictor reads, with a value for each token."
+    read = document[: found.places[-1][1]] + " …" if found.cut else document
+    st.html(passage(coloured(read, spans_of(found.places, values), scale), kind))
+
+
 def _masks(found: Analysis, settings: RewardSettings, document: str, summary: str) -> None:
     if not found.masked or not found.masked[1].numel():
         st.caption("There are no masks. Only the `exact` estimator uses them.")
@@ -133,12 +144,11 @@ def _masks(found: Analysis, settings: RewardSettings, document: str, summary: st
         f"Hiding the struck tokens changes the weighted loss by **{float(confusion[number - 1]):+.4f}** "
         f"({settings.loss_reducer}). Red document tokens become harder to predict, and blue ones easier."
     )
-    scale = float(changes.abs().max())
-    st.html(passage(coloured(document, spans_of(found.places, changes[number - 1]), scale), "changes"))
+    _shaded(found, document, changes[number - 1], "changes", float(changes.abs().max()))
 
 
 def _rewards(found: Analysis, summary: str) -> None:
-    st.html(_rewarded(summary, found.measured, found.words))
+    st.html(_rewarded(summary, found.tokens, found.words))
     total = f"The words add up to **{Rewards(found.words).total:+.4f}**."
     if found.masked:
         total += (
@@ -167,11 +177,12 @@ def _details(found: Analysis, settings: RewardSettings, document: str, summary: 
         _masks(found, settings, document, summary)
     with weights:
         st.caption("Each token's weight, less the mean of 1. Red tokens count for more, and blue ones for less.")
-        st.html(passage(coloured(document, spans_of(found.places, found.weights - 1)), "weights"))
+        _shaded(found, document, found.weights - 1, "weights")
 
 # %% ../../nbs/lib/apps/explore.ipynb #be700f2c
 _STYLE = """
 [class*="st-key-group-"] > div { flex: 1 1 45% !important }
+.changes, .weights { max-height: 24rem; overflow-y: auto }
 .rewarded { font-size: 1.15rem; line-height: 1.5 }
 .rewarded > span { display: inline-block; text-align: center; margin: 0 .1rem .4rem }
 .rewarded > span::after { content: attr(data-reward); display: block; font-size: .75rem; opacity: .85 }
@@ -179,18 +190,25 @@ div.selfsum-check { font: inherit } div.selfsum-check > p { margin-top: .5rem; f
 .masked [title] { background: rgba(128, 128, 128, .3) !important; text-decoration: line-through; pointer-events: none }
 @media (max-width: 640px) { [data-testid="stColumn"]:has(.st-key-estimator) { order: 1 } }
 """
+_SEND_PASTED = "document.onpaste = ({target}) => setTimeout(() => { target.blur(); target.focus() })"
+
+
+@lru_cache(maxsize=256)
+def _typed(visit: str) -> dict[str, Any]:
+    return {"example": 1}
 
 
 def _texts(examples: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
     titles = [f"{n}. {' '.join(row['document'].split())[:110]}…" for n, row in enumerate(examples, 1)]
     texts = [(row["document"], next(iter(row["references"]), "")) for row in examples]
     titles, texts = ["Your own text", *titles], [("", ""), *texts]
-    n = titles.index(st.selectbox("Example", titles, 1, key="example"))
-    left, right = st.columns([3, 2])
-    return (
-        left.text_area("Document", texts[n][0], height=170, key=f"document-{n}", persist_state="session"),
-        right.text_area("Summary", texts[n][1], height=170, key=f"summary-{n}", persist_state="session"),
-    )
+    typed = _typed(st.query_params.setdefault("visit", token_urlsafe(12)))
+    n = typed["example"] = titles.index(st.selectbox("Example", titles, typed["example"], key="example"))
+    for column, name, text in zip(st.columns([3, 2]), ("document", "summary"), texts[n], strict=True):
+        key = f"{name}-{n}"
+        typed[key] = column.text_area(name.capitalize(), typed.get(key, text), height=170, key=key)
+    st.html(f"<script>{_SEND_PASTED}</script>", unsafe_allow_javascript=True)
+    return typed[f"document-{n}"], typed[f"summary-{n}"]
 
 
 def _results(
@@ -220,7 +238,7 @@ def page(options: str) -> None:
     heading("Reward explorer", base.predictor.name)
     side, main = st.columns([1, 2.4], gap="medium")
     with side:
-        values = _settings(replace(base.settings, predictor_prompt=base.predictor.prompt))
+        values = _settings(base)
     with main:
         document, summary = _texts(examples)
         if document.strip() and summary.strip():

@@ -64,8 +64,7 @@ def spans_of(places: Sequence[tuple[int, int]], values: Tensor) -> list[Span]:
 @dataclass(frozen=True)
 class Analysis:
     score: float
-    tokens: list[Span]  # the summary's, with their rewards
-    measured: list[Span]  # those of them that some mask hid; all, for `gradient`
+    tokens: list[Span]  # the summary's, with their rewards; exactly 0 for one that no mask hid
     words: list[Span]
     places: list[tuple[int, int]]  # of the document's tokens
     weights: Tensor  # (document tokens)
@@ -82,11 +81,10 @@ def analyse(base: PredictorReward, settings: RewardSettings, document: str, summ
         score, masked = _passes(base, replace(settings, **AFTERWARDS), document, summary)
         if masked:
             tokens = spans_of(predictor.source(summary).spans, reduce_changes(*masked, weights, settings))
-            measured = [token for token, hidden in zip(tokens, masked[0].any(0), strict=True) if hidden]
         else:
-            tokens = measured = list(reward([document], [summary])[0].spans)
+            tokens = list(reward([document], [summary])[0].spans)
     words, places = reward.by_word(summary, Rewards(tokens)), predictor.target(document).spans
-    return Analysis(score, tokens, measured, words, places, weights, masked, predictor.cuts(document))
+    return Analysis(score, tokens, words, places, weights, masked, predictor.cuts(document))
 
 # %% ../../nbs/lib/apps/explorer_cache.ipynb #1848c973
 _CHECKING = Lock()  # each visitor has a thread, and all share the checker

@@ -47,6 +47,7 @@ class Progress:
     "What a run has written so far."
 
     config: dict[str, Any]
+    finished: bool
     update: int
     logged: float | None  # the time of the last update, in seconds since the epoch
     curves: dict[str, list[Row]]
@@ -66,32 +67,39 @@ def _cached(folder: Path, stamps: tuple[tuple[int, int], ...]) -> Progress:
     samples: dict[int, list[Row]] = {}
     for row in logs["samples"]:
         samples.setdefault(row["update"], []).append(row)
-    found = []
-    if config and run.finished and (path := folder / "comparison.json").exists():
+    rows, found = logs["metrics"], []
+    update, logged = (int(rows[-1]["update"]), (folder / "metrics.jsonl").stat().st_mtime) if rows else (0, None)
+    finished = bool(config) and (run.finished or run.number("finished") == update == config.get("updates"))
+    if finished and (path := folder / "comparison.json").exists():
         try:
             comparison = read_json(path, "Run the training command again.")
-            found = conclusion(comparison) if comparison["update"] == run.done else []
+            found = conclusion(comparison) if comparison["update"] == run.number("finished") else []
         except SelfsumError as error:
             damage.append(str(error))
-    rows = logs["metrics"]
-    update, logged = (int(rows[-1]["update"]), (folder / "metrics.jsonl").stat().st_mtime) if rows else (0, None)
-    return Progress(config, update, logged, _curves(rows), samples, found, damage)
+    return Progress(config, finished, update, logged, _curves(rows), samples, found, damage)
 
 
 def read(run: Run) -> Progress:
-    names = ("config.json", "metrics.jsonl", "samples.jsonl", "comparison.json", "finished")
+    "Refuses a place where no run is or can begin. A folder that is missing or empty has no progress yet."
+    names = ("config.json", "metrics.jsonl", "samples.jsonl", "comparison.json", "finished", "model", "checkpoints")
+    taken = run.folder.is_file() or any(path.suffix != ".partial" for path in run.folder.glob("[!.]*"))
     try:
         stats = [path.stat() for name in names if (path := run.folder / name).exists()]
-        return _cached(run.folder, tuple((stat.st_mtime_ns, stat.st_size) for stat in stats))
+        progress = _cached(run.folder, tuple((stat.st_mtime_ns, stat.st_size) for stat in stats))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SelfsumError(f"Cannot read the run in {run.folder}: {first_line(error)}") from error
+    if taken and "format_version" not in progress.config and not (run.folder / "metrics.jsonl").exists():
+        inside = [str(path.parent) for depth in ("*", "*/*") for path in run.folder.glob(f"{depth}/metrics.jsonl")]
+        remedy = f"Try {' or '.join(sorted(inside))}" if inside else "Give the run folder that training prints"
+        raise SelfsumError(f"There is no run in {run.folder}. {remedy}.")
+    return progress
 
 # %% ../../nbs/lib/apps/progress.ipynb #ef1a5a24
 _TRYING = Lock()  # or one tab's try would look to another like a run
 
 
 def state(run: Run, progress: Progress) -> str:
-    if progress.config and run.finished:
+    if progress.finished:
         return "Finished"
     try:
         if (lock := run.folder / ".lock").exists():

@@ -37,10 +37,11 @@ def monitor(
     port: Port = PORT,
 ) -> None:
     "Watch a run's curves and validation samples."
-    from selfsum.apps.monitor import check_run
+    from selfsum.apps.progress import read
     from selfsum.runs.folder import Run
 
-    check_run(Run(run))
+    if not read(Run(run)).config:
+        say(f"No run has begun in {run} yet. The page waits for it.")
     launch("selfsum.apps.monitor", str(run), host=host, port=port)
 
 

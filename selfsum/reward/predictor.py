@@ -184,7 +184,8 @@ class PredictorReward:
         words = split_words(summary)
         values: list[list[float]] = [[] for _ in words]
         for i, span in zip(word_indices(summary, [span[:2] for span in rewards.spans]), rewards.spans, strict=True):
-            values[i].append(span.value)
+            if span.value:  # a token that no mask hid has exactly 0, which is no measurement
+                values[i].append(span.value)
         pool = np.sum if self.settings.estimator == "gradient" else np.mean
         return [Span(word.start, word.end, float(pool(paid or [0]))) for word, paid in zip(words, values, strict=True)]
 

@@ -82,19 +82,19 @@ class Run:
         "Whether the run finished and its checkpoints were then deleted, so that it cannot go on."
         return self.started and self.model.exists() and not any(self.checkpoints.glob("*"))
 
-    def _number(self, name: str) -> int | None:
+    def number(self, name: str) -> int | None:
         path = self.folder / name
         return int(text) if path.exists() and (text := path.read_bytes().strip()).isdigit() else None
 
     @property
     def done(self) -> int | None:
         "How many updates had been done when `model` was saved."
-        return self._number("finished") if self.model.exists() else None
+        return self.number("finished") if self.model.exists() else None
 
     @property
     def kept(self) -> int | None:
         "The update whose weights `model` holds. Under `keep_best` it may be earlier than the last."
-        kept = self._number("kept")
+        kept = self.number("kept")
         return self.done if kept is None or self.done is None else kept
 
     @property
