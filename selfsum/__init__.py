@@ -2,6 +2,7 @@
 
 __version__ = "0.1.0"
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,9 @@ __all__ = [
     "train",
     "trl_reward",
 ]
+
+# OpenMP reads this when PyTorch loads. Threads that spin while they wait are many times slower on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # Written by hand, unlike the other modules. Each name is imported on first use, because PyTorch takes seconds to load.
 _HOMES = {

@@ -1,5 +1,8 @@
 """Decoder-only policies, chat templates and LoRA."""
 
+import shutil
+
+import families
 import pytest
 import torch
 import transformers
@@ -63,6 +66,29 @@ def test_lora_trains_adapters_only_and_saves_a_plain_model(family, request, tmp_
     saved = Policy(load_summarizer(tmp_path / "model"), PolicySettings(lora_rank=0))
     fresh = Rollout(rollout.input_ids, rollout.mask, None, rollout.episodes)
     torch.testing.assert_close(saved.log_probs(fresh)[0], moved, atol=1e-4, rtol=1e-4)
+
+
+def with_template(chat_model, template, folder):
+    shutil.copytree(chat_model, folder)
+    (folder / "chat_template.jinja").write_text(template)
+    return load_summarizer(folder, prompt="", max_new_tokens=6)
+
+
+@pytest.mark.parametrize("opened", ["<think>", "<think>\n"])
+def test_open_reasoning_is_closed_and_the_date_is_fixed(opened, chat_model, tmp_path, capsys):
+    ending = f"{{% if add_generation_prompt %}}{{{{ {opened!r} }}}}{{% endif %}}"
+    template = """{{ strftime_now("%d %b %Y") }}, {{ strftime_now('%Y-%m-%d') }}""" + families.TEMPLATE + ending
+    summarizer = with_template(chat_model, template, tmp_path / "model")
+    given = summarizer.tokenizer.decode(summarizer.read("Fog.").ids + summarizer.prefix)
+    assert given.startswith("26 Jul 2024, 2024-07-26<s>") and given.endswith(")<think>\n\n</think>\n\n")
+    summarizer.save(tmp_path / "saved", "")
+    assert families.card_writes(tmp_path / "saved", DOCUMENTS[1], capsys) == summarizer(DOCUMENTS[1:])[0]
+
+
+def test_a_template_for_images_is_refused_by_name(chat_model, tmp_path):
+    template = "{% for turn in messages %}{% for part in turn.content %}{{ part.text }}{% endfor %}{% endfor %}"
+    with pytest.raises(selfsum.SelfsumError, match=r"chat template of .*seeing takes no plain text"):
+        with_template(chat_model, template, tmp_path / "seeing")
 
 
 def test_a_real_chat_model_trains_and_its_card_works_without_selfsum(capsys):

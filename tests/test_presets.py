@@ -37,11 +37,15 @@ def resolved(**given):
     return plan_training(given)[0].flat()
 
 
+# Deliberate changes since the release, each with its line in CHANGELOG.md.
+COMPILING_IS_OFF = {"compile": False}
+
+
 def test_supervised_presets_give_the_recorded_values():
     cases = list(recorded("finetune"))
     assert len(cases) > 40
     for given, values in cases:
-        assert values.items() <= asdict(plan_finetuning(given)[0]).items(), given
+        assert (values | COMPILING_IS_OFF).items() <= asdict(plan_finetuning(given)[0]).items(), given
 
 
 def test_the_presets_of_training_give_the_recorded_values():

@@ -6,7 +6,10 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
+import ctranslate2
 import families
 import pytest
 import torch
@@ -17,6 +20,7 @@ import selfsum
 from selfsum import SelfsumError
 from selfsum.apps.server import ServerSettings, create_app, load_app
 from selfsum.cli.main import main
+from selfsum.inference import exporting
 from selfsum.inference.streaming import Job
 from selfsum.models.exported import open_summarizer
 from selfsum.models.kinds import load_summarizer
@@ -59,6 +63,58 @@ def test_other_families_are_exported(key, bart, t5, gpt2, documents, tmp_path):
     selfsum.export(original, out := tmp_path / "out", documents=0)
     before, after = (open_summarizer(name, max_new_tokens=8).generate(documents) for name in (original, out))
     assert before == after
+
+
+@pytest.mark.parametrize("key", ["mistral", "phi3"])
+def test_a_window_that_the_engine_does_not_follow_is_refused(key, gpt2, tmp_path):
+    windowed = families.save(key, tmp_path / key, {"gpt2": gpt2}, sliding_window=2047)  # longer than any trial
+    with pytest.raises(SelfsumError, match=f"this {key} model, which has a sliding window"):
+        selfsum.export(windowed, tmp_path / "out", documents=0)
+    plain = families.save(key, tmp_path / "plain", {"gpt2": gpt2}, sliding_window=None)
+    assert selfsum.export(plain, tmp_path / "out", documents=0)["documents"] == 0
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_broken_export_is_refused_and_the_earlier_one_stays(int8, chat_model, gpt2, tmp_path, monkeypatch):
+    selfsum.export(chat_model, out := tmp_path / "out", int8, documents=0)
+    earlier, convert = (out / "model.bin").read_bytes(), exporting._convert
+    other = families.save("llama", tmp_path / "other", {"gpt2": gpt2}, intermediate_size=24)
+    monkeypatch.setattr(exporting, "_convert", lambda _, *rest: convert(other, *rest))
+    with pytest.raises(SelfsumError, match="does not write as its original does"):
+        selfsum.export(chat_model, out, int8, documents=0)
+    assert (out / "model.bin").read_bytes() == earlier
+
+
+def test_export_compares_in_float32_on_the_device_asked_for(bart, random_checker, tmp_path, cuda, monkeypatch):
+    selfsum.export(bart, tmp_path, documents=1, checker=random_checker, device="cpu")
+    assert not cuda.waits
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    monkeypatch.setattr(exporting, "_compare", lambda both, *_: {"bf16": both[0].settings.bf16})
+    assert selfsum.export(bart, tmp_path, documents=1, checker=None)["bf16"] is False and cuda.waits
+
+
+@pytest.mark.parametrize("cublas", [False, True])
+def test_an_engine_that_cannot_decode_on_the_gpu_takes_the_cpu(cublas, models, documents, cuda, monkeypatch, capsys):
+    def missing(*_, **__):
+        raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
+
+    def engine(real, folder, device="cpu", **_):
+        asked.append(device)
+        return (
+            real(folder)
+            if cublas or device == "cpu"
+            else SimpleNamespace(translate_batch=missing, generate_batch=missing)
+        )
+
+    asked = []
+    for name in ("Translator", "Generator"):
+        monkeypatch.setattr(ctranslate2, name, partial(engine, getattr(ctranslate2, name)))
+    written = open_summarizer(models[1], max_new_tokens=4)(documents)
+    assert asked == ["cuda"] + ["cpu"] * (not cublas)
+    assert (
+        "libcublas.so.12 is not found or cannot be loaded), so it runs on the CPU" in capsys.readouterr().err
+    ) != cublas
+    assert written == open_summarizer(models[0], max_new_tokens=4, device="cpu")(documents)
 
 
 @pytest.mark.parametrize("rule", ["repetition_penalty", "bad_words_ids", "suppress_tokens", "eos_token_id"])

@@ -5,6 +5,7 @@ import signal
 import sys
 from types import SimpleNamespace
 
+import families
 import numpy as np
 import pytest
 import torch
@@ -97,6 +98,16 @@ def test_examples_swap_sides_mask_one_run_and_pad_to_eights(bart, rows):
     assert {ids.count(tokenizer.mask_token_id) for ids in masked} == {1, 2, 3}
     batch = forward.collate([forward(row)])
     assert all(tensor.shape[1] % 8 == 0 for tensor in batch.values()) and batch["attention_mask"].sum() == 23
+
+
+@pytest.mark.parametrize("key", ["bart", "t5", "t5gemma", "gpt2", "phi3", "llama"])
+def test_dropout_holds_for_every_family_that_has_any(key, bart, t5, gpt2, tmp_path, capsys):
+    folder, ids = families.save(key, tmp_path, {"bart": bart, "t5": t5, "gpt2": gpt2}), torch.arange(5, 15)[None]
+    for dropout in (0, 0.5):
+        model = trainer._load(folder, [], trainer.SFTSettings(role="summarizer", dropout=dropout))[0].train()
+        steady = torch.equal(*(model(input_ids=ids, labels=ids).logits for _ in range(2)))
+        assert steady == (not dropout or key == "llama")
+    assert ("dropout has no effect" in capsys.readouterr().err) == (key == "llama")
 
 
 def test_accumulation_does_not_change_the_update(make_model, small, tmp_path):

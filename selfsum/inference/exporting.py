@@ -26,7 +26,8 @@ from ..errors import SelfsumError, first_line, from_extra, say
 from ..models.card import drop_paths, public_name, stored_settings
 from ..models.devices import on_device
 from ..models.exported import is_exported, open_summarizer
-from ..models.loading import load_config, load_tokenizer, load_writer, locate
+from ..models.loading import load_config, load_tokenizer, load_writer, locate, position_limit
+from ..models.summarizer import Summarizer
 from ..settings import convert
 
 # %% ../../nbs/lib/inference/exporting.ipynb #bea98721
@@ -40,7 +41,10 @@ def _convert(name: str, folder: Path, int8: bool) -> None:
     converter = from_extra("ctranslate2.converters", "export", "Exporting").TransformersConverter
     with on_device("cpu"):
         model, tokenizer = load_writer(name), load_tokenizer(name)
-    model.config.update(_UNSTATED.get(model.config.model_type, {}))
+    family, window = model.config.model_type, getattr(model.config, "sliding_window", None)
+    if window and window < (position_limit(model) or 0) and "gemma" not in family:
+        raise SelfsumError(f"CTranslate2 would write other text than this {family} model, which has a sliding window.")
+    model.config.update(_UNSTATED.get(family, {}))
     with TemporaryDirectory() as described:
         model.config.save_pretrained(described)
         theirs = converter(described)
@@ -49,7 +53,7 @@ def _convert(name: str, folder: Path, int8: bool) -> None:
             theirs.convert(str(folder), quantization="int8" if int8 else "float32")
         except (ValueError, KeyError, AttributeError, NotImplementedError) as error:
             cause = first_line(error).partition(" (supported")[0]
-            raise SelfsumError(f"CTranslate2 cannot convert this {model.config.model_type} model: {cause}.") from error
+            raise SelfsumError(f"CTranslate2 cannot convert this {family} model: {cause}.") from error
         engine, original = (json.loads(Path(place, "config.json").read_bytes()) for place in (folder, described))
     (folder / "config.json").write_text(json.dumps(engine | original), encoding="utf-8")
     model.generation_config.to_json_file(folder / "generation_config.json")
@@ -59,21 +63,35 @@ def _convert(name: str, folder: Path, int8: bool) -> None:
         shutil.copyfile(stored, folder / "selfsum.json")
 
 # %% ../../nbs/lib/inference/exporting.ipynb #c0294783
-def _compare(models: dict[str, str | Path], documents: Sequence[str], checker: str | None) -> dict[str, Any]:
+def _compare(both: Sequence[Summarizer], documents: Sequence[str], checker: str | None, device: str) -> dict[str, Any]:
     report, written = dict[str, Any](), {}
-    for when, name in models.items():
-        summarizer, started = open_summarizer(name), time.perf_counter()
+    for when, summarizer in zip(("before", "after"), both, strict=True):
+        started = time.perf_counter()
         written[when] = summarizer(documents)
         report[f"seconds_{when}"] = round(time.perf_counter() - started, 2)
     report["identical"] = sum(old == new for old, new in zip(*written.values(), strict=True))
     say(f"{report['identical']:,} of {len(documents):,} summaries are identical before and after.")
     if checker:
         pairs = list(dict.fromkeys(pair for side in written.values() for pair in zip(documents, side, strict=True)))
-        checks = dict(zip(pairs, check([pair[0] for pair in pairs], [pair[1] for pair in pairs], checker), strict=True))
+        verdicts = check([pair[0] for pair in pairs], [pair[1] for pair in pairs], checker, device=device)
+        checks = dict(zip(pairs, verdicts, strict=True))
         for when, side in written.items():
             report[f"pass_rate_{when}"] = fmean(checks[pair].supported for pair in zip(documents, side, strict=True))
         say("The checker passes {pass_rate_before:.0%} before and {pass_rate_after:.0%} after.".format(**report))
     return report
+
+# %% ../../nbs/lib/inference/exporting.ipynb #e1b2bf73
+def _refuse_if_broken(before: Summarizer, after: Summarizer, int8: bool) -> None:
+    documents, openings = [row["document"] for row in head(load_corpus("sample").train, 8)], []
+    for each in (before, after):
+        each._rules = {}  # the engine lacks some
+        each.configure(max_document_tokens=64, min_new_tokens=0, max_new_tokens=8, num_beams=1, length_decay_start=None)
+        openings.append(each._search(documents))
+    before.model.requires_grad_(False)
+    own, new = (before.log_likelihoods(before.decoder(*before.inputs(documents)), ids).mean() for ids in openings)
+    if not (own - new < 1 if int8 else sum(a == b for a, b in zip(*openings, strict=True)) >= 6):
+        remedy = "Export without --int8" if int8 else "Use the original"
+        raise SelfsumError(f"The exported model does not write as its original does, so it was not kept. {remedy}.")
 
 # %% ../../nbs/lib/inference/exporting.ipynb #b896a109
 _RECORD = "export.json"
@@ -96,6 +114,7 @@ def export(
     dataset: str | Source = "sample",  # its held-out documents serve for the comparison
     documents: int = 32,  # how many of them, at most; 0 leaves the comparison out
     checker: str | PathLike[str] | None = DEFAULT_CHECKER,  # None leaves the pass rates out
+    device: str = "auto",  # where the two models are compared
     **settings: Any,  # any field of `SourceSettings`
 ) -> dict[str, Any]:
     "Write a CTranslate2 model to the folder `out`, and return how its summaries compare with the original's."
@@ -113,10 +132,12 @@ def export(
         texts = [row["document"] for row in head(corpus.validation, count) + head(corpus.test, count)][:count]
     if texts and judge:
         load_config(judge)  # likewise
-    with replacing(folder) as made:
+    with on_device(device := convert("device", device, str)), replacing(folder) as made:
         _convert(name, made, int8)
         report = {"model": str(out), "source": name, "int8": int8, "documents": len(texts)}
-        report |= _compare({"before": name, "after": made}, texts, judge) if texts else {}
+        before, after = (open_summarizer(own, precision="float32", device=device) for own in (name, made))
+        report |= _compare((before, after), texts, judge, device) if texts else {}
+        _refuse_if_broken(before, after, int8)
         files = sorted(path.name for path in made.iterdir())
         record = report | {"model": folder.name, "source": public_name(name), "files": files}
         (made / _RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")

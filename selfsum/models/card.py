@@ -18,7 +18,7 @@ from ..errors import SelfsumError
 from .instruction import instructed
 from .length import prompt_for
 from .loading import base_of, from_scratch, load_config, locate
-from .tokens import Tokens, tokenize
+from .tokens import Tokens, templated, tokenize
 
 # %% ../../nbs/lib/models/card.ipynb #0c0ab51c
 Role = Literal["summarizer", "predictor"]
@@ -61,16 +61,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
-{framing}
+ids = {opening} + tokenizer.encode({prompt!r} + {reads}.rstrip(), add_special_tokens=False)
+ids = torch.tensor([ids[:{kept}] + {tail}])  # cuts a long {reads}, and adds {cue!r}
 written = model.generate(ids, attention_mask=torch.ones_like(ids))[0, ids.shape[1] :]
 print(tokenizer.decode(written, skip_special_tokens=True))"""
-_CHAT = """\
-turn = {{"role": "user", "content": {prompt!r} + document.rstrip()}}
-ids = tokenizer.apply_chat_template([turn], add_generation_prompt=True, enable_thinking=False)["input_ids"]
-ids = torch.tensor([ids[:-{closing}][:{kept}] + ids[-{closing}:]])  # cuts a long document"""
-_PLAIN = """\
-ids = {opening} + tokenizer.encode({prompt!r} + {reads}.rstrip(), add_special_tokens=False)
-ids = torch.tensor([ids[:{kept}] + {tail}])  # cuts a long {reads}, and adds {cue!r}"""
 
 
 def _usage(model: Any, tokenizer: Any, reads: str, settings: Mapping[str, Any], longest: Tokens) -> str:
@@ -79,12 +73,11 @@ def _usage(model: Any, tokenizer: Any, reads: str, settings: Mapping[str, Any], 
     if model.config.is_encoder_decoder:
         further = _GLOBAL_ATTENTION if model.config.model_type == "led" else ""
         return getattr(model.config, "usage", _ENCODER_DECODER).format(further=further, **values)
-    if tokenizer.chat_template and reads == "document":
-        values["prompt"] = instructed(settings["prompt"], settings.get("instruction"))
-        return _DECODER_ONLY.format(framing=_CHAT.format(closing=len(longest.tail), **values))
     opening = longest.head[: len(longest.head) - len(tokenize(tokenizer, "a", settings["prompt"], ([], [])).head)]
-    framing = _PLAIN.format(opening=opening, tail=longest.tail, cue=tokenizer.decode(longest.tail), **values)
-    return _DECODER_ONLY.format(framing=framing)
+    if tokenizer.chat_template and reads == "document":  # spelt out, since the template alone may give another frame
+        request = instructed(settings["prompt"], settings.get("instruction"))
+        opening, values["prompt"] = [], templated(tokenizer, "user")[0] + request
+    return _DECODER_ONLY.format(opening=opening, tail=longest.tail, cue=tokenizer.decode(longest.tail), **values)
 
 
 def public_name(name: str | Path) -> str:

@@ -21,7 +21,7 @@ from typing import Any, Literal
 import torch
 
 from ..errors import SelfsumError, say
-from ..runs.ranks import process_state, processes
+from ..runs.ranks import lacks_kernels, process_state, processes
 from ..settings import Settings
 
 # %% ../../nbs/lib/models/devices.ipynb #a56ed880
@@ -40,7 +40,7 @@ def device_named(name: str) -> torch.device:
             raise SelfsumError(f"The launcher has put this process on {own}, so device must be auto, not {name}.")
         return own
     count = {"cpu": 1, "mps": torch.backends.mps.is_available(), "cuda": torch.cuda.device_count()}[device.type]
-    if (device.index or 0) >= count:
+    if (device.index or 0) >= count or (device.type == "cuda" and lacks_kernels(device.index)):
         raise SelfsumError(f"There is no device {name}. {unusable_gpu() or 'Set device to auto.'}")
     return device
 
@@ -103,17 +103,19 @@ def memory_advice(*settings: str) -> Iterator[None]:
 @cache
 def unusable_gpu() -> str | None:
     "What to tell a user whose NVIDIA GPU PyTorch cannot use, if there is one."
+    built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
+    opening = f"There is an NVIDIA GPU, but PyTorch cannot use it: torch {torch.__version__} was built for {built}"
+    if lacks_kernels():
+        needed = "CUDA 12.6" if torch.cuda.get_device_capability(0) < (7, 5) else "a newer CUDA"
+        return f"{opening}, without the {torch.cuda.get_device_name(0)}. Install a torch that was built for {needed}."
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if hidden or torch.cuda.is_available() or not (program := shutil.which("nvidia-smi")):
         return None
     listing = subprocess.run([program], capture_output=True, text=True, errors="replace").stdout
     if not (newest := re.search(r"CUDA (?:\w+ )?Version: *((\d+)\.\d+)", listing)):
         return None
-    built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
-    return (
-        f"There is an NVIDIA GPU, but PyTorch cannot use it: torch {torch.__version__} was built for {built}, and the "
-        f"driver supports CUDA up to {newest[1]}. Install a torch that was built for CUDA {newest[2]}."
-    )
+    remedy = f"Install a torch that was built for CUDA {newest[2]}."
+    return f"{opening}, and the driver supports CUDA up to {newest[1]}. {remedy}"
 
 
 @cache

@@ -44,17 +44,29 @@ class Exported(Summarizer):
         self._library = from_extra("ctranslate2", "export", f"The exported model {name}")
         folder, config, device = Path(locate(name)), load_config(name), device_named(self.settings.device)
         kind = self._library.Translator if config.is_encoder_decoder else self._library.Generator
-        where = {"device": "cuda", "device_index": device.index or 0} if device.type == "cuda" else {}
         try:
-            self._engine = kind(str(folder), intra_threads=torch.get_num_threads(), **where)
+            self._pieces: list[str] = read_json(min(folder.glob("*vocabulary.json")), "Export the model again.")
+            on_gpu = self._on_gpu(kind, folder, device.index or 0) if device.type == "cuda" else None
+            self._engine = on_gpu or kind(str(folder), intra_threads=torch.get_num_threads())
         except (RuntimeError, ValueError) as error:
             raise SelfsumError(f"Cannot load {name} ({first_line(error)}). Export it again.") from error
-        self._pieces: list[str] = read_json(min(folder.glob("*vocabulary.json")), "Export the model again.")
         auto = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
         with torch.device("meta"):
             model = auto.from_config(config)
         model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
         return model
+
+    def _on_gpu(self, kind: Any, folder: Path, index: int) -> Any:
+        try:
+            engine = kind(str(folder), device="cuda", device_index=index)
+            if kind is self._library.Translator:
+                engine.translate_batch([self._spelt([0])], max_decoding_length=1)
+            else:
+                engine.generate_batch([self._spelt([0])], max_length=1, include_prompt_in_result=False)
+        except (RuntimeError, ValueError) as error:
+            say(f"The engine cannot use the GPU ({first_line(error)}), so it runs on the CPU.")
+            return None
+        return engine
 
     def _spelt(self, ids: Sequence[int]) -> list[str]:
         return [self._pieces[token] for token in ids]

@@ -10,6 +10,7 @@ __all__ = ['Tokens', 'tokenize', 'decoder_prefix', 'piece_indices', 'word_indice
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from datetime import date
 from itertools import pairwise
 from os.path import commonprefix
 from typing import Any, NamedTuple
@@ -143,13 +144,18 @@ class ChatFrame(NamedTuple):
 
 
 _MARKER = "<selfsum>"
+_TODAY, _DAY = re.compile(r"strftime_now\((.)(.*?)\1\)"), date(2024, 7, 26)  # the day is Llama 3.1's
 
 
 def templated(tokenizer: Any, *roles: str) -> list[str]:
     "The text before, between and after turns of these `roles`."
     turns = [{"role": role, "content": _MARKER} for role in roles]
     options = {"tokenize": False, "add_generation_prompt": roles[-1] == "user", "enable_thinking": False}
-    return list(tokenizer.apply_chat_template(turns, **options).split(_MARKER))
+    template = _TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), tokenizer.get_chat_template())
+    text = tokenizer.apply_chat_template(turns, chat_template=template, **options)
+    if text.count(_MARKER) != len(roles):
+        raise SelfsumError(f"The chat template of {tokenizer.name_or_path} takes no plain text. Choose a text model.")
+    return re.sub(r"<think>\s*$", "<think>\n\n</think>\n\n", text).split(_MARKER)
 
 
 def _going_on(tokenizer: Any, text: str) -> list[int]:

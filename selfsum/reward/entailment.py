@@ -16,9 +16,9 @@ from ..text.words import Word, split_words
 class Entailment:
     "A checker, or the name of a model that can be one."
 
-    def __init__(self, name: str | Checker) -> None:
+    def __init__(self, name: str | Checker, device: str = "auto") -> None:
         limits = {} if name == DEFAULT_CHECKER else {"premise_words": 70, "context_words": 0}
-        self._checker = name if isinstance(name, Checker) else Checker(name, **limits)
+        self._checker = name if isinstance(name, Checker) else Checker(name, device=device, **limits)
 
     def by_word(self, document: str, summaries: Sequence[str]) -> list[tuple[list[float], list[float]]]:
         "For each word of each summary: its sentence's support, and 0 if the word is doubted or else 1."

@@ -70,8 +70,8 @@ class Support:
     def __init__(self, **settings: Any) -> None:
         chosen = SupportSettings.of(settings)
         lengths = {"max_document_tokens": chosen.max_document_tokens, "max_new_tokens": 512}
-        self.summarizer = load_summarizer(chosen.support_model, precision=chosen.precision, **lengths)
-        self.entailment = Entailment(chosen.entailment_model) if chosen.entailment_model else None
+        self.summarizer = load_summarizer(chosen.support_model, **chosen.part(DeviceSettings), **lengths)
+        self.entailment = Entailment(chosen.entailment_model, chosen.device) if chosen.entailment_model else None
         kept = chosen.part(SupportSettings)
         self.about = replace(
             _ABOUT,

@@ -6,6 +6,7 @@
 __all__ = ['T', 'rank', 'processes', 'share', 'gathered', 'from_first', 'add_up']
 
 # %% ../../nbs/lib/runs/ranks.ipynb #04033a00
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -15,10 +16,21 @@ from accelerate.utils import broadcast_object_list, gather_object, parse_flag_fr
 from torch import Tensor
 
 # %% ../../nbs/lib/runs/ranks.ipynb #fdeba516
+def lacks_kernels(gpu: int | None = None) -> bool:
+    "Whether PyTorch sees this NVIDIA GPU but has no code for it, as a build for CUDA 13 has none for a V100."
+    if not (torch.version.cuda and torch.cuda.is_available()):
+        return False
+    own = torch.cuda.get_device_capability(gpu or 0)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code (sm) serves its own generation only. The driver compiles the other kind for any later one.
+    return not any((int(a), int(b)) <= own and (kind == "compute" or int(a) == own[0]) for kind, a, b in built)
+
+
 def process_state() -> PartialState:
     # Accelerate joins the processes of a launch on CPUs only if it is told that there is nothing better.
     # `accelerate launch --cpu` sets the variable, which only a whole `Accelerator` would read.
-    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available())
+    asked = parse_flag_from_env("ACCELERATE_USE_CPU")
+    return PartialState(cpu=asked or not torch.accelerator.is_available() or lacks_kernels())
 
 # %% ../../nbs/lib/runs/ranks.ipynb #bc24ede1
 T = TypeVar("T")

@@ -13,12 +13,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from statistics import fmean
 from typing import Any, Literal
+from unittest.mock import patch
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 import transformers
-from accelerate.utils import send_to_device
+from accelerate.state import AcceleratorState, PartialState
+from accelerate.utils import patch_environment, send_to_device
 from torch import Tensor
 
 from ..data.corpus import report_cut
@@ -58,11 +60,11 @@ class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings, Seeded
     schedule: Literal["linear", "constant"] = "linear"  # after the warm-up, the learning rate falls to zero or stays
     weight_decay: float = bounded(0.01, 0)  # how strongly weights are pulled to zero, apart from biases and layer norms
     label_smoothing: float = bounded(0.1, 0, 1)  # the share of each target's probability that is spread over all tokens
-    dropout: float = bounded(0.1, 0, 1)  # the share of activations that are dropped at random in training
+    dropout: float = bounded(0.1, 0, 1)  # the share of activations that training drops, if the model has such layers
     max_grad_norm: float | None = bounded(1.0, 0)  # a larger gradient is scaled down to this norm; None sets no limit
     # how new position vectors are filled if `max_document_tokens` exceeds what the model has
     position_init: PositionInit = "copy"
-    compile: bool = True  # use `torch.compile`, on a CUDA GPU only
+    compile: bool = False  # use `torch.compile`, on a CUDA GPU only; this is untested
     # train small LoRA adapters of this rank, or with 0 the weights themselves; None is 8 for a decoder-only model, else
     # 0
     lora_rank: int | None = bounded(None, 0)
@@ -190,14 +192,12 @@ def _compiles(device: torch.device) -> bool:
 
 
 @contextmanager
-def _tf32_restored() -> Iterator[None]:
-    "With `torch.compile`, the Trainer lowers the precision of float32 products for the whole process."
-    backends: Any = torch.backends
-    before = backends.fp32_precision
-    try:
+def _contained() -> Iterator[None]:
+    "The Trainer would obey a launcher's saved choices over ours, and leave its device and precision to the process."
+    ours = patch_environment(ACCELERATE_MIXED_PRECISION="no", ACCELERATE_DYNAMO_BACKEND="no")
+    products = torch.backends.flags(fp32_precision=None)  # restores it; `torch.compile` makes the Trainer turn on TF32
+    with ours, products, patch.dict(PartialState._shared_state), patch.dict(AcceleratorState._shared_state):
         yield
-    finally:
-        backends.fp32_precision = before
 
 
 def training_arguments(settings: SFTSettings, run: Run) -> Any:
@@ -241,6 +241,11 @@ def _load(name: str, rows: Sequence[Row], settings: SFTSettings) -> tuple[Any, A
     config = load_config(name)
     dropout = {key: settings.dropout for key in ("dropout", "dropout_rate") if hasattr(config, key)}
     model = load_held(name, settings.weights, settings, **dropout)
+    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Dropout)]
+    for layer in layers:  # GPT-2, for one, has other names for its rates
+        layer.p = settings.dropout
+    if not (dropout or layers) and settings.dropout not in (0, SFTSettings.dropout):
+        say(f"A {config.model_type} model has no dropout layers, so dropout has no effect.")
     if config.is_encoder_decoder and (limit := position_limit(model)) and limit < settings.max_document_tokens:
         say(f"Extending {limit:,} positions to {settings.max_document_tokens:,} ({settings.position_init}).")
         extend_positions(model, settings.max_document_tokens, settings.position_init)
@@ -317,7 +322,7 @@ def supervise(name: str, train: Sequence[Row], validation: Sequence[Row], settin
         else:
             after_update(0)
         bar = progress(None, "Training", initial=done, total=settings.updates, unit="update", smoothing=0)
-        with bar, stop_requests() as stop, writing(run.checkpoints), _tf32_restored():
+        with bar, stop_requests() as stop, writing(run.checkpoints), _contained():
             trainer = transformers.Seq2SeqTrainer(
                 trained,
                 training_arguments(settings, run),

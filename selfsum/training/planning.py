@@ -22,6 +22,7 @@ from ..reward.about import declared, python_name
 from ..reward.registry import RewardChoice, kinds_of, name_of, python_terms
 from ..reward.spans import Reward
 from ..runs.folder import Run, default_folder, read_config, read_settings
+from ..runs.ranks import lacks_kernels
 from ..settings import convert
 from .configs import DEFAULTS, FinetuneConfig, TrainConfig, typed
 from .derived import Change, derive, role_values, told, usual_algorithm
@@ -36,7 +37,7 @@ def choose_preset(settings: Mapping[str, Any], out: str | Path | None, stage: st
         return convert("preset", settings["preset"], Preset), "as asked"
     if corpus_of(dataset) not in HUB_CORPORA:
         default, reason = "quick", "the default for this data set"
-    elif torch.cuda.is_available():
+    elif torch.cuda.is_available() and not lacks_kernels():
         default, reason = "paper" if is_pointer(settings.get("model")) else "thesis", "since there is a CUDA GPU"
     else:
         default, reason = "quick", "since there is no CUDA GPU"

@@ -42,7 +42,7 @@ _TABLE_4_1 = _NO_JUDGES | dict(batch_size=16, learning_rate=1e-5, updates=1200, 
 _PAPER_DECODING: Table = dict(max_document_tokens=400, min_new_tokens=35, max_new_tokens=100, num_beams=10)
 _PAPER_SFT: Table = {
     **_PAPER_DECODING,
-    **dict(model=POINTER, updates=200_000, batch_size=32, micro_batch_size=32, coverage=True, compile=False),
+    **dict(model=POINTER, updates=200_000, batch_size=32, micro_batch_size=32, coverage=True),
     **dict(optimizer="adagrad", learning_rate=0.15, schedule="constant", warmup_updates=0, max_grad_norm=2.0),
     **dict(weight_decay=0.0, label_smoothing=0.0, dropout=0.0),
     **dict(keep_best=True, validate_every=5000, checkpoint_every=5000, validation_documents=1000),
@@ -102,8 +102,7 @@ _STRONG_MODEL: Table = {
 _STRONG_SFT: Table = {
     **_PLAIN_SFT,
     **_STRONG_MODEL,
-    **dict(updates=500, batch_size=16, learning_rate=2e-4, warmup_updates=20, label_smoothing=0.0),
-    **dict(validate_every=100, compile=False),
+    **dict(updates=500, batch_size=16, learning_rate=2e-4, warmup_updates=20, label_smoothing=0.0, validate_every=100),
 }
 _STRONG_RL: Table = {
     **_QUICK_RL,

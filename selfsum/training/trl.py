@@ -27,7 +27,7 @@ from .planning import rl_values
 @dataclass(frozen=True, kw_only=True)
 class TRLSettings(RewardChoice, GateSettings, GuardSettings):
     words: int | None = bounded(None, 1)  # the length that the guards ask for
-    max_new_tokens: int = bounded(128, 1)  # a completion of this many tokens was cut; TRL's max_completion_length
+    max_new_tokens: int | None = bounded(None, 1)  # where no TRL trainer calls, a completion of this length was cut
     document_column: str = "document"  # the column of the training data that holds the documents
 
 # %% ../../nbs/lib/training/trl.ipynb #57da237b
@@ -64,7 +64,8 @@ class TRLReward:
                 f"Each row of the data set needs its document in the column {name!r}. "
                 "If another column holds it, give that as document_column."
             )
-        cut = [len(ids) >= self.settings.max_new_tokens for ids in completion_ids]
+        ends, limit = getattr(getattr(log_metric, "__self__", None), "eos_token_ids", ()), self.settings.max_new_tokens
+        cut = [ids[-1] not in ends if ids and ends else bool(limit and len(ids) >= limit) for ids in completion_ids]
         summaries = [_text(completion).strip() for completion in completions]
         earned = self.reward.score(Batch(list(map(_text, documents)), summaries, truncated=cut))
         for note in earned[0].notes if log_metric and earned else ():
@@ -79,7 +80,7 @@ def trl_reward(
     "A reward function for TRL's `GRPOTrainer` and `RLOOTrainer`."
     preset = convert("preset", preset, Literal["quick", "plain", "strong"])
     values, changes = rl_values(typed(split(settings, TRLSettings)[0]) | {"preset": preset, "dataset": ""}, {})
-    for note in told(split(changes, TRLSettings)[0]):
+    own = {"document_column": TRLSettings.document_column, "max_new_tokens": None}  # a preset has no say in these
+    for note in told({name: changes[name] for name in changes if name in TRLSettings.names() and name not in own}):
         say(note)
-    shaping = split(values | {"document_column": TRLSettings.document_column}, TRLSettings)[0]
-    return TRLReward(TRLSettings.of(shaping | settings))
+    return TRLReward(TRLSettings.of(split(values, TRLSettings)[0] | own | settings))
