@@ -5,7 +5,6 @@ what matters; and opening.jsonl, the copied opening in whole sentences, as long 
 """
 
 import argparse
-from itertools import accumulate
 from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
@@ -16,15 +15,7 @@ from selfsum.cli.main import main as command
 from selfsum.data.corpus import head, load_corpus
 from selfsum.data.files import read_rows
 from selfsum.data.output import write_rows
-from selfsum.text.sentences import sentences
-from selfsum.text.turns import turns
-from selfsum.writing.document_parts import body, one_line
-
-
-def opening(document: str, words: float) -> str:
-    "Its first sentences, after any front matter."
-    said = [one_line(sentence.text) for sentence in sentences(document)] if turns(document) else body(document)
-    return min(accumulate(said, "{} {}".format), key=lambda text: abs(len(text.split()) - words))
+from selfsum.report.comparison import opening
 
 
 def by_position(documents: list[str], words: int) -> list[str]:

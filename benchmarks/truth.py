@@ -19,7 +19,6 @@ from selfsum.metrics.habits import habits
 from selfsum.metrics.intervals import mean_interval, resampled
 from selfsum.metrics.rouge import rouge
 from selfsum.models.fingerprint import weights_fingerprint
-from selfsum.report.comparison import lead
 from selfsum.report.truth_judge import TRUTH_JUDGE, passed
 from selfsum.runs.cache import kept
 from selfsum.text.sentences import sentences
@@ -39,7 +38,7 @@ def at_random(document: str, words: int) -> str:
 
 def summaries_of(system: str, documents: list[str], arguments: argparse.Namespace) -> tuple[list[str], float]:
     "The summaries, and the CPU seconds that they took, loading the models included."
-    if copier := {"lead": lead, "random": at_random}.get(system):
+    if copier := {"lead": lambda text, words: " ".join(text.split()[:words]), "random": at_random}.get(system):
         return [copier(document, arguments.words) for document in documents], 0.0
     model, *pairs = system.split(",")
     settings = {"words": arguments.words, "precision": arguments.precision} | dict(own.split("=") for own in pairs)

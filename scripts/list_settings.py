@@ -15,6 +15,7 @@ from selfsum.apps.server import ServerSettings
 from selfsum.checking.checker import CheckerSettings
 from selfsum.data.files import FileSettings
 from selfsum.human.building import StudySettings
+from selfsum.inference.comparing import _USUAL, CompareSettings
 from selfsum.inference.jobs import _Asked
 from selfsum.metrics.evaluation import EvaluateSettings
 from selfsum.reward.predictor import RewardSettings
@@ -32,6 +33,7 @@ COMMANDS: dict[str, list[type[Settings]]] = {
     "check": [CheckerSettings, FileSettings],
     "score": [RewardSettings, SupportSettings, FileSettings],
     "evaluate": [EvaluateSettings],
+    "compare": [CompareSettings],
     "serve": [_Asked, ServerSettings],
     "app rate": [StudySettings],
     "`trl_reward`": [TRLSettings],
@@ -58,7 +60,7 @@ SECTIONS = {
         "The [checker](checking.qmd) says whether a document supports each sentence of its summary.",
     ),
     "A run and its report": (
-        "training.configs report.judging",
+        "training.configs report.judging inference.comparing",
         "[The run folder](runs.qmd) says what a run writes. The *warm start* is a short supervised stage before RL.",
     ),
     "Reinforcement learning": (
@@ -150,7 +152,7 @@ def row(kind: type[Settings], setting: Field[Any], quick: dict[str, dict[str, An
     defaults = [] if default is MISSING else [shown(default)]
     for command in commands:
         if (value := quick.get(command, {}).get(name, default)) != default:
-            defaults.append(f"quick {command}: {shown(value)}")
+            defaults.append(f"{'quick ' * (command != 'compare')}{command}: {shown(value)}")
     cells = [described(get_type_hints(kind)[name], setting.metadata.get("bounds")), "<br>".join(defaults)]
     return f"| `{name}` | {meaning(kind, name)} | {' | '.join(cells)} | {', '.join(commands)} |"
 
@@ -159,6 +161,7 @@ def settings_page() -> str:
     quick = {
         "train": rl_values({"preset": "quick", "dataset": "own.csv"}, {})[0],
         "finetune": supervised_values("quick", "own.csv"),
+        "compare": _USUAL,
     }
     del quick["train"]["precision"], quick["train"]["preset"], quick["train"]["dataset"]  # the first goes by processor
     by_module: dict[str, list[str]] = {}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .checking.apply import check
     from .errors import SelfsumError
     from .metrics.evaluation import evaluate
+    from .inference.comparing import compare
     from .inference.exporting import export
     from .training.trl import trl_reward
     from .inference.summarize import summarize
@@ -21,6 +22,7 @@ __all__ = [
     "PredictorReward",
     "SelfsumError",
     "check",
+    "compare",
     "evaluate",
     "export",
     "finetune",
@@ -37,6 +39,7 @@ _HOMES = {
     "PredictorReward": "reward.predictor",
     "SelfsumError": "errors",
     "check": "checking.apply",
+    "compare": "inference.comparing",
     "evaluate": "metrics.evaluation",
     "export": "inference.exporting",
     "finetune": "training.finetune",

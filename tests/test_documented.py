@@ -28,6 +28,8 @@ from selfsum.data.output import write_rows
 from selfsum.human.store import Store
 from selfsum.metrics.base import MetricSettings
 from selfsum.models.loading import DEFAULT_MODEL
+from selfsum.report.judging import JudgeSettings
+from selfsum.report.truth_judge import TRUTH_JUDGE
 from selfsum.reproduction.stages import metric_models
 from selfsum.reward.support import SupportSettings
 from selfsum.training.planning import plan_finetuning, plan_training
@@ -64,6 +66,7 @@ def _benchmarks_find_their_common_module(monkeypatch):
 def models(rows, t5, random_checker, tmp_path_factory):
     "A stand-in for each model that is a default."
     found = {DEFAULT_MODEL: t5, DEFAULT_CHECKER: random_checker, SupportSettings.entailment_model: random_checker}
+    found |= {JudgeSettings.judge: t5, TRUTH_JUDGE: random_checker}
     for setting, name in metric_models(MetricSettings()):
         if name not in found:
             found[name] = tmp_path_factory.mktemp("metrics") / name
@@ -128,6 +131,7 @@ class Shell:
     def selfsum(self, *words):
         self.capsys.readouterr()
         smaller = {"serve": ["--port", "0"], "summarize": ["--words", "8"] * ("--words" in words)}
+        smaller["compare"] = ["--set", "test_documents=1"]
         status = main([*words, *smaller.get(words[0], [])])
         self.printed, messages = self.capsys.readouterr()
         assert status == 0, (words, messages)

@@ -64,7 +64,7 @@ def test_the_comparison_holds_the_start_and_the_result(trained, tiny):
         assert comparison["systems"][system]["summaries"] == selfsum.summarize(
             comparison["documents"], model, **lengths
         )
-    assert comparison["systems"]["lead"]["measures"]["words"] == comparison["systems"]["after"]["measures"]["words"]
+    assert any(system["control"] for system in comparison["systems"].values())
 
 
 def test_the_policy_learns(tiny):

@@ -18,9 +18,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..data.files import Row
-from ..data.output import read_json
 from ..errors import SelfsumError, first_line
-from ..report.conclusion import conclusion
+from ..report.conclusion import conclusion, read_comparison
 from ..runs.folder import Run
 
 # %% ../../nbs/lib/apps/progress.ipynb #2477e7b4
@@ -70,10 +69,9 @@ def _cached(folder: Path, stamps: tuple[tuple[int, int], ...]) -> Progress:
     rows, found = logs["metrics"], []
     update, logged = (int(rows[-1]["update"]), (folder / "metrics.jsonl").stat().st_mtime) if rows else (0, None)
     finished = bool(config) and (run.finished or run.number("finished") == update == config.get("updates"))
-    if finished and (path := folder / "comparison.json").exists():
+    if finished:
         try:
-            comparison = read_json(path, "Run the training command again.")
-            found = conclusion(comparison) if comparison["update"] == run.number("finished") else []
+            found = conclusion(comparison) if (comparison := read_comparison(run)) else []
         except SelfsumError as error:
             damage.append(str(error))
     return Progress(config, finished, update, logged, _curves(rows), samples, found, damage)

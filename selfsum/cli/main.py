@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from . import checking, evaluate, serving, summarize_and_score, training
+from . import checking, comparing, evaluate, serving, summarize_and_score, training
 from .apps import apps
 from ..errors import SelfsumError
 
@@ -26,6 +26,7 @@ app.command()(summarize_and_score.summarize)
 app.command()(checking.check)
 app.command()(summarize_and_score.score)
 app.command()(evaluate.evaluate)
+app.command()(comparing.compare)
 app.command()(serving.export)
 app.command()(serving.serve)
 app.add_typer(apps, name="app")

@@ -59,7 +59,7 @@ class Judges:
     @cached_property
     def _predictor(self) -> Predictor:
         limits = self.settings.part(DocumentLimit, "judge") | {"long_documents": self.settings.judge_long_documents}
-        return Predictor(str(self.settings.judge), PredictorSettings(**self._running, **limits))
+        return Predictor(str(self.settings.judge), PredictorSettings.of(self._running | limits))
 
     @cached_property
     def _entailer(self) -> Entailer:

@@ -21,12 +21,12 @@ from ..errors import SelfsumError, say
 from ..metrics.base import DEFAULTS
 from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
 from ..models.card import own_settings, public_name, stored_settings
-from ..models.devices import DeviceSettings, memory_advice, on_device
+from ..models.devices import memory_advice, on_device
 from ..models.kinds import load_summarizer
 from ..models.loading import DocumentLimit, load_config
-from ..models.predictor import PredictorSettings
 from ..models.remote import Remote, asking, is_remote
 from ..report.comparison import compare, further_measures
+from ..report.judging import Judges
 from ..report.page import Report
 from ..reward.gate import Gated, GateSettings
 from ..reward.idf import IDF
@@ -161,10 +161,7 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, functions: Mapping[str
     kept = restore_best(run, trainer.policy.model)
     trainer.policy.save(run.model, _history(config, rl.updates if kept is None else kept))
     if report.test_documents:
-        precision = report.part(DeviceSettings, "judge")["precision"]
-        judging = PredictorSettings(**report.part(DocumentLimit, "judge"), precision=precision)
-        truth = (report.truth_judge, report.truth_documents) if report.truth_judge else None
-        compare(trainer, head(test, report.test_documents), paid_by, report.judge, run, judging, truth)
+        compare(trainer, head(test, report.test_documents), paid_by, Judges(report), run, others={})
     run.finish(kept)
 
 # %% ../../nbs/lib/training/train.ipynb #39fd66af
