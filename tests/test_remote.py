@@ -40,7 +40,8 @@ def test_every_kind_of_reply(model_server):
         (failure(400, overflow), TOO_LONG),
         (failure(400, "Reduce the length.", code="context_length_exceeded"), TOO_LONG),
         (Raw(b"Request Entity Too Large", 413), TOO_LONG),
-        (completion("It sa", "length", usage=(4090, 6)), TOO_LONG),
+        (completion("It sa", "length", usage=(480, 32)), TOO_LONG),
+        (completion("It sank sank", "length", usage=(480, 3616)), "cut off"),
     ]
     model_server.reply = lambda request: replies[int(request["texts"]["document"])][0]
     expected = [own if isinstance(own, Answer) else Answer("", own) for _, own in replies]

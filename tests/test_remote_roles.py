@@ -55,12 +55,13 @@ def test_a_long_document_goes_in_parts_and_all_of_it_counts(model_server):
 @pytest.mark.parametrize(
     "reply, problem",
     [
+        (lambda text: text, "malformed"),
         (lambda text: TOO_LONG, "too long for the server"),
         (lambda text: TOO_LONG if len(text) > 600 else text, "too long for the server"),
         (lambda text: TOO_LONG if len(text) > 600 else "" if "39" in text else "Settled.", "empty"),
     ],
 )
-def test_parts_that_fail_or_do_not_shrink_give_no_summary(model_server, reply, problem):
+def test_answers_that_fail_or_do_not_shrink_give_no_summary(model_server, reply, problem):
     model_server.reply = lambda request: reply(request["texts"]["document"])
     assert remote_summaries(Remote(M), [TALK], 40, None) == [("", problem)]
 

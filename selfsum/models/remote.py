@@ -24,7 +24,9 @@ from ..runs.cache import digest
 
 # %% ../../nbs/lib/models/remote.ipynb #82b7ae30
 TOO_LONG = "too long for the server"
-_REASONING = re.compile(r".*(?:</think(?:ing)?>|\[/THINK]|<\|channel\|>final<\|message\|>|<channel\|>)", re.DOTALL)
+_REASONING = re.compile(
+    r".*(?:</(?:\w+:)?think(?:ing)?>|\[/THINK]|<\|channel\|>final<\|message\|>|<channel\|>)", re.DOTALL
+)
 _STILL_REASONING = ("<think", "[THINK]", "<|channel")
 _DECLINES = re.compile(
     r"(?:(?:(?:I.m |I am )?sorry|I apologi[sz]e|as an AI|unfortunately).{,30})?"
@@ -47,8 +49,8 @@ def _answer(choice: Any, prompt: str, read: int, written: int) -> Answer:
     "What a server's `choice` is worth, given how many tokens it `read` of the `prompt` and how many it wrote."
     text = (choice.message.content or "").encode().decode()  # half of a character raises an error
     text = text[reasoning.end() :].strip() if (reasoning := _REASONING.match(text)) else text.strip()
-    crowded = choice.finish_reason == "length" and read > written
-    if read >= 1000 and (crowded or read < len(re.findall(r"\w+|[^\w\s]+", prompt))):
+    crowded = choice.finish_reason == "length" and read > max(written, 250)  # the prompt left too little room
+    if crowded or 1000 <= read < len(re.findall(r"\w+|[^\w\s]+", prompt)):
         return Answer(problem=TOO_LONG)
     if choice.message.refusal or choice.finish_reason == "content_filter" or _DECLINES.match(text):
         return Answer(problem="refused")

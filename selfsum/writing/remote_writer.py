@@ -24,7 +24,10 @@ def _halves(text: str, words: int) -> list[str]:
 
 
 def _written(remote: Remote, task: str, texts: Sequence[str], words: int) -> dict[str, Answer]:
-    found = dict(zip(texts, remote.ask(task, [{"document": text} for text in texts]), strict=True))
+    answers = remote.ask(
+        task, [{"document": text} for text in texts], lambda own: len(split_units(own)) < 3 * words + 50
+    )
+    found = dict(zip(texts, answers, strict=True))
     long = {text: halves for text in found if found[text].problem == TOO_LONG and (halves := _halves(text, words))}
     if not long:
         return found
