@@ -1660,6 +1660,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'selfsum/report/standing.py')},
             'selfsum.report.truth_judge': { 'selfsum.report.truth_judge._claims': ( 'lib/report/truth_judge.html#_claims',
                                                                                     'selfsum/report/truth_judge.py'),
+                                            'selfsum.report.truth_judge._premise': ( 'lib/report/truth_judge.html#_premise',
+                                                                                     'selfsum/report/truth_judge.py'),
                                             'selfsum.report.truth_judge.is_copied': ( 'lib/report/truth_judge.html#is_copied',
                                                                                       'selfsum/report/truth_judge.py'),
                                             'selfsum.report.truth_judge.passed': ( 'lib/report/truth_judge.html#passed',

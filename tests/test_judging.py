@@ -16,8 +16,7 @@ CHAT = "Customer: Hello. My parcel never came.\nAgent: @12 Hi Jo, we will send a
         ('The customer said: "My parcel never came." The agent later said: "We will send another today."', [1, 1], []),
         ('The agent said: "My parcel never came. It is not lost."', [0, 1], ["@12 Hi Jo, we will send another today."]),
         ('The agent said: "It is lost."', [0], ["It is not lost."]),
-        ("The parcel of the customer never came.", [0], ["Customer: Hello. My parcel never came."]),
-        ("Someone says it is not lost.", [0], ["Agent: It is not lost."]),
+        ("The parcel of the customer never came.", [0], [CHAT.replace("\n", " ")]),
         ("", [0], []),
     ],
 )

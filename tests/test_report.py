@@ -98,7 +98,7 @@ def test_seeds_that_disagree_make_no_clear_gain():
 def test_the_interval_covers_the_true_change_when_seeds_vary():
     rng, covered = np.random.default_rng(0), 0
     for _ in range(300):
-        seeds = {i: {"group": i // 3, "measures": {"judge": rng.normal(rng.normal(), 1, 30)}} for i in range(6)}
+        seeds = {i: {"group": i // 3, "measures": {"judge": list(rng.normal(rng.normal(), 1, 30))}} for i in range(6)}
         covered += not Standing({"systems": seeds}).change("judge", 0, 1).sign
     assert covered >= 0.92 * 300
 

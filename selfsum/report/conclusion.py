@@ -67,12 +67,10 @@ class Verdict(Standing):
         self.comparison, self.is_run, documents = comparison, "update" in comparison, len(set(comparison["documents"]))
         self.called = {name: name for name in self.rivals} | dict.fromkeys(self.controls, "the copied opening")
         if self.is_run:
-            self.base = {"after": "before"} | (
-                {"verified": "default"} if {"verified", "default"} <= {*self.rivals} else {}
-            )
-            self.called, choice = self.called | _IN_A_RUN, list(reversed(list(self.base.items())[-1]))
+            choice = ["default", "verified"] if {"default", "verified"} <= {*self.rivals} else ["before", "after"]
+            self.base, self.called = {"after": "before", choice[1]: choice[0]}, self.called | _IN_A_RUN
         else:
-            self.base = dict.fromkeys(self.rivals[1:], self.rivals[0])
+            self.base, self.called["default"] = dict.fromkeys(self.rivals[1:], self.rivals[0]), _IN_A_RUN["default"]
             choice = sorted(self.rivals, key=lambda name: [-self.mean(key, name) for key in self.evidence])
         starts = {name: "before" if self.is_run and name == "after" else name for name in self.rivals}
         self.broken = {name: sign for name in starts if (sign := collapse(self, name, starts[name], documents))}
@@ -110,13 +108,13 @@ class Verdict(Standing):
         "One sentence for the headline, and the figures that it rests on."
         way, found = self.rank(name, base), dict[str, list[str]]()
         for key in self.evidence:
-            measure, means = MEANINGS[key], (self.mean(key, name), self.mean(key, base))
-            figures = " against ".join(f"{mean:.{measure.digits}f}" for mean in means)
-            found.setdefault(self.verdict(key, name, base), []).append(f"{measure.label}, {figures}")
+            label, change = MEANINGS[key].label, self.change(key, name, base).text(f"+.{MEANINGS[key].digits}f")
+            found.setdefault(self.verdict(key, name, base), []).append(f"{label} {change}")
         opening = f"Against {self.called[base]}, {self.called[name]} is"
         told = way or ("no better" if base in self.controls else "not clearly better")
         told += ", though not by every measure" * ({"better", "worse"} <= found.keys())
         titles = {"better": "better in", "worse": "worse in", "by length": "apart only through length in"}
+        titles |= {"": "not clearly apart in"} if base in self.controls else {}  # the table lacks these intervals
         return f"{opening} {told}.", [f"{opening} {titles[w]}: {'; '.join(found[w])}." for w in titles if w in found]
 
     def lines(self) -> list[str]:

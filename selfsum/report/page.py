@@ -102,8 +102,8 @@ class Comparison:
         "Test documents with each system's summary. Any rewards are on one colour scale."
         if not (verdict := self._verdict):
             return _NO_COMPARISON
-        documents, systems = verdict.comparison["documents"], verdict.comparison["systems"]
-        rivals, places = [own for own in systems.values() if not own.get("control")], range(len(documents))
+        systems = {name: own for name, own in verdict.comparison["systems"].items() if not own.get("control")}
+        rivals, places = systems.values(), range(len(documents := verdict.comparison["documents"]))
         asked = verdict.groups[list(verdict.base)[-1] if verdict.is_run else verdict.best]
         doubtful = sorted(places, key=lambda i: -sum(sum(findings(own, i).values()) for own in asked))
         different = sorted(places, key=lambda i: -_difference([own["summaries"][i] for own in rivals]))
@@ -113,9 +113,8 @@ class Comparison:
         for i in chosen:
             parts.append(f"<details><summary>{as_html(documents[i][:80])}…</summary>{as_html(documents[i])}</details>")
             for name, own in systems.items():
-                text = coloured(
-                    own["summaries"][i], [Span(*s) for s in own["spans"][i]] if "spans" in own else [], scale
-                )
+                spans = [Span(*span) for span in own["spans"][i]] if "spans" in own else []
+                text = coloured(own["summaries"][i], spans, scale)
                 found = (f"<b>{as_html(said)}</b>" if bad else as_html(said) for said, bad in findings(own, i).items())
                 parts.append(f"<p><i>{as_html(name)}</i><br>{text}<br><small>{'; '.join(found)}</small></p>")
         return Html(f'<div class="examples">{"".join(parts)}</div>')
@@ -181,8 +180,8 @@ _MEASURES = """\
 <h2>Measures</h2>
 <div class="wide">{table}</div>
 <p>Under a mean stands its change with a 95% interval. Seeds of one recipe are averaged, with the lowest and highest in
-brackets, and they widen the interval. <i>By length</i> marks a change that the longer summaries do not keep word for
-word. An <i>opening</i> copies the document's first sentences, so it is true and costs nothing. {notes}</p>
+brackets, and they widen the interval. <i>By length</i> marks a change that a difference in length could
+explain. An <i>opening</i> copies the document's first sentences, so it is true and costs nothing. {notes}</p>
 <details><summary>What the measures mean</summary><dl>{meanings}</dl></details>"""
 _TRAINING = """
 <h2>Training</h2>

@@ -42,9 +42,17 @@ def _claims(document: str, summary: str) -> Iterator[tuple[str | None, str]]:
         yield from ((None if is_copied(document, one.text) else document, one.text) for one in sentences(parts[i]))
 
 
+def _premise(text: str, claim: str) -> str:
+    index = indexed(text)
+    cover = index.cover(plain(claim), 120)
+    if not index.labels:
+        return index.text(cover)
+    return regex.sub(r"(?i)\bDM\b", "direct message", index.spoken(index.context(claim, cover, 240)))
+
+
 def passed(judge: Callable[[Sequence[tuple[str, str]]], list[float]], document: str, summary: str) -> list[bool]:
     "For each sentence of `summary`, whether it passes. An empty summary counts as one sentence that does not."
     claims = list(_claims(document, summary))
-    asked = [(indexed(text).spoken(indexed(text).cover(plain(one), 120)), one) for text, one in claims if text]
+    asked = [(_premise(text, one), one) for text, one in claims if text]
     values = iter(judge(asked) if asked else [])
     return [text is None or next(values) > 0.5 for text, _ in claims] or [False]
