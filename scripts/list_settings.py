@@ -34,7 +34,7 @@ COMMANDS: dict[str, list[type[Settings]]] = {
     "score": [RewardSettings, SupportSettings, FileSettings],
     "evaluate": [EvaluateSettings],
     "compare": [CompareSettings],
-    "serve": [_Asked, ServerSettings],
+    "serve": [_Asked, ServerSettings, FileSettings],
     "app rate": [StudySettings],
     "`trl_reward`": [TRLSettings],
 }

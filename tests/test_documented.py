@@ -141,7 +141,7 @@ class Shell:
 
     def curl(self, url, *words):
         flags = dict(zip(words[::2], words[1::2], strict=True))
-        with TestClient(self.served) as client:
+        with TestClient(self.served, "http://127.0.0.1") as client:
             client.post(urlsplit(url).path, content=flags["-d"], headers=[flags["-H"].split(": ")]).raise_for_status()
 
     def python(self, script, *words):

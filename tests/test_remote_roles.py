@@ -79,7 +79,7 @@ def test_only_a_plain_yes_passes_a_sentence(model_server, capsys):
 
 def test_serve_uses_the_server_in_both_roles(model_server, monkeypatch, capsys):
     def run(server, sockets):
-        with TestClient(server.config.app) as client:
+        with TestClient(server.config.app, "http://127.0.0.1") as client:
             for _ in range(2):
                 assert client.post("/summarize", json={"document": NEWS}).json()["summary"].endswith("at dawn.")
             pair = {"document": NEWS, "summary": "A ferry was stranded."}

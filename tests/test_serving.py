@@ -7,24 +7,32 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from http.client import HTTPConnection
 from types import SimpleNamespace
+from urllib.request import urlopen
 
 import ctranslate2
 import families
+import pandas
 import pytest
 import torch
 import transformers
+import uvicorn
+from browser import ROOT, wait_until
 from fastapi.testclient import TestClient
 
 import selfsum
 from selfsum import SelfsumError
-from selfsum.apps.server import ServerSettings, create_app, load_app
+from selfsum.apps.server import ServerSettings, _Server, create_app, load_app
 from selfsum.cli.main import main
+from selfsum.data.files import SUFFIXES, FileSettings
+from selfsum.data.reading import Reader
 from selfsum.inference import exporting
 from selfsum.inference.streaming import Job
 from selfsum.models.exported import open_summarizer
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.sampling import Sampler, SamplerSettings
+from selfsum.models.summarizer import Summarizer
 
 NEWS = "The ferry to Orm ran aground at dawn. Nobody was hurt."
 
@@ -187,8 +195,13 @@ def test_the_server_answers_as_the_python_calls_do(client, bart, random_checker)
     assert [own["id"] for own in client.post("/summarize", json=[{"document": NEWS}] * 2).json()] == [1, 2]
     checked = client.post("/check", json={"document": NEWS, "summary": "A ferry sank."}).json()
     assert checked == {"id": 1} | selfsum.check(NEWS, "A ferry sank.", random_checker).as_dict()
-    assert client.get("/health").json() == {"status": "ok", "waiting": 0} and "swagger" in client.get("/").text
-    assert set(client.get("/openapi.json").json()["paths"]) == {"/summarize", "/check", "/health"}
+    assert client.get("/health").json() == {"status": "ok", "waiting": 0} and 'id="api"' in client.get("/docs").text
+    schema = client.get("/openapi.json").json()
+    assert set(schema["paths"]) == {"/summarize", "/check", "/health"}
+    assert all(
+        "/Refusal" in str(schema["paths"][path]["post"]["responses"]["422"]) for path in ("/summarize", "/check")
+    )
+    assert schema["components"]["schemas"]["Refusal"]["properties"]["detail"]["type"] == "string"
 
 
 @pytest.mark.parametrize(
@@ -205,12 +218,13 @@ def test_the_server_answers_as_the_python_calls_do(client, bart, random_checker)
         (r'{"document": "Fog", "\ud83d": 1}', 422, "lone surrogate"),
         pytest.param("[" * 5000 + "]" * 5000, 400, "parsing the body", id="deep"),
         pytest.param(json.dumps([{"document": "Fog"}] * 9), 413, "8 rows at most", id="many"),
-        pytest.param(iter([b" " * 15_000] * 2), 413, "Content Too Large", id="large, of no declared length"),
+        pytest.param(iter([b" " * 15_000] * 2), 413, "20,000 bytes", id="large, of no declared length"),
+        pytest.param(" " * 30_000, 413, "20,000 bytes", id="large"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(client, body, status, cause):
     answer = client.post("/summarize", content=body, headers={"Content-Type": "application/json"})
-    assert answer.status_code == status and cause in answer.text
+    assert answer.status_code == status and cause in answer.json()["detail"]
 
 
 @pytest.mark.parametrize("headers", [{}, {"Content-Type": "text/plain"}])
@@ -220,7 +234,7 @@ def test_only_json_is_accepted(client, headers):
 
 
 class Gated(Job):
-    "Repeats its documents once the gate opens, and fails on pirates."
+    "Repeats its documents once the gate opens, and fails on pirates. What is urgent does not wait."
 
     terms = conclude = None
 
@@ -230,7 +244,7 @@ class Gated(Job):
 
     def work(self, rows, counts):
         self.batches.append(len(rows))
-        assert self.gate.wait(60)
+        assert rows[0]["document"] == "urgent" or self.gate.wait(60)
         if any(row["document"] == "pirates" for row in rows):
             raise SelfsumError("Pirates.")
         return [{"summary": row["document"]} for row in rows]
@@ -251,6 +265,104 @@ def test_waiting_requests_share_a_batch_but_not_a_failure_and_the_queue_is_bound
         assert client.post("/check", json={"document": "a", "summary": "a"}).status_code == 404
     assert (full.status_code, full.headers["Retry-After"]) == (429, "1") and job.batches == [1, 4, 2, 1, 1]
     assert [own.get("summary") for own in answers] == [*"abcde", None, "g"] and answers[5] == {"detail": "Pirates."}
+
+
+@pytest.fixture
+def gated():
+    "A gated job behind a real server, and a function that sends it rows and gives the open connection."
+    job, connections = Gated(), []
+    server = _Server(uvicorn.Config(create_app(job, None, ServerSettings()), log_level="warning"))
+
+    def send(rows, whole=True):
+        connections.append(connection := HTTPConnection(*listener.getsockname(), timeout=60))
+        body = json.dumps([{"document": text} for text in rows]).encode()
+        headers = {"Content-Type": "application/json", "Content-Length": len(body) + (not whole)}
+        connection.request("POST", "/summarize", body, headers)
+        return connection
+
+    def waiting():
+        return json.load(urlopen("http://{}:{}/health".format(*listener.getsockname())))["waiting"]
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        yield SimpleNamespace(job=job, send=send, waiting=waiting, server=server, thread=thread)
+        job.gate.set()
+        server.should_exit = True
+        for connection in connections:
+            connection.close()
+        thread.join()
+
+
+@pytest.mark.parametrize("long", [["word " * 10_000], ["word " * 3000], ["a"] * 256], ids=["book", "essay", "many"])
+def test_long_work_does_not_hold_up_short(gated, long):
+    first = gated.send(long)
+    wait_until(lambda: len(gated.job.batches), 1)
+    assert json.load(gated.send(["urgent"]).getresponse()) == [{"id": 1, "summary": "urgent"}]
+    assert gated.waiting() == len(long)
+    gated.job.gate.set()
+    assert [own["summary"] for own in json.load(first.getresponse())] == long
+
+
+@pytest.mark.parametrize(("texts", "begun"), [(["a"] * 256, 4), (["word " * 11_000] * 4, 1)], ids=["many", "long"])
+def test_the_rows_of_a_client_that_has_left_are_dropped(gated, texts, begun):
+    leaver = gated.send(texts)
+    wait_until(lambda: gated.job.batches, [begun])
+    leaver.close()
+    wait_until(gated.waiting, 0)
+    stayer = gated.send(["b"] * 60)
+    wait_until(gated.waiting, 60)
+    gated.job.gate.set()
+    assert len(json.load(stayer.getresponse())) == 60 and sum(gated.job.batches) == begun + 60
+
+
+def test_stopping_answers_whole_requests_and_waits_for_no_half(gated, capfd):
+    half, whole = gated.send(["a"], whole=False), gated.send(["b"])
+    wait_until(lambda: gated.job.batches, [1])
+    gated.server.should_exit = True  # as Ctrl-C does
+    with pytest.raises(ConnectionError):
+        half.getresponse()
+    gated.job.gate.set()
+    assert json.load(whole.getresponse())[0]["summary"] == "b"
+    gated.thread.join(60)
+    assert not gated.thread.is_alive() and "Traceback" not in capfd.readouterr().err
+
+
+def test_a_short_summary_is_the_same_while_a_long_one_is_drafted(bart, t5, rows, monkeypatch):
+    settings = {"long_documents": "whole", "predictor": t5, "words": 8, "drafts": 0, "max_document_tokens": 200}
+    drafting, done, search, caps = threading.Event(), threading.Event(), Summarizer._search, []
+
+    def held(self, texts):
+        caps.append(self.model.generation_config.max_new_tokens)
+        if len(texts) > 1:
+            drafting.set()
+            assert done.wait(60)
+        return search(self, texts)
+
+    monkeypatch.setattr(Summarizer, "_search", held)
+    monkeypatch.setattr("selfsum.apps.server.SHORT", 1500)
+    short, long = {"document": rows[0]["document"][:200]}, {"document": rows[0]["document"] + rows[1]["document"]}
+    with TestClient(load_app(bart, checker="none", **settings)) as client, ThreadPoolExecutor(1) as other:
+        alone, asked = client.post("/summarize", json=short).json(), other.submit(client.post, "/summarize", json=long)
+        assert drafting.wait(60)
+        meanwhile = client.post("/summarize", json=short).json()
+        done.set()
+        assert asked.result().status_code == 200 and meanwhile == alone and caps[0] == caps[2] != caps[1]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_dropped_file_is_read_as_the_commands_read_it(suffix, tmp_path):
+    file, table = tmp_path / f"My news{suffix.upper()}", pandas.DataFrame({"Text": [NEWS, "**Fog** fell 🌫."]})
+    if stored := sorted((ROOT / "tests" / "inputs").glob(f"*{suffix}")):
+        file.write_bytes(stored[0].read_bytes())
+    elif suffix == ".parquet":
+        table.to_parquet(file)
+    else:
+        file.write_text(table.to_json(orient="records", lines=True) if "json" in suffix else f"text\n<p>{NEWS}</p>")
+    headers = {"Content-Type": "application/octet-stream"}
+    app = create_app(Gated(), None, ServerSettings())
+    read = TestClient(app).put("/page/file", params={"name": file.name}, content=file.read_bytes(), headers=headers)
+    expected = [row["document"] for _, row in Reader(file, FileSettings())]
+    assert [row["document"] for row in read.json()["rows"]] == expected and all(expected)
 
 
 def test_a_port_in_use_and_a_missing_extra_are_one_line(bart, monkeypatch, capsys):

@@ -9,7 +9,6 @@ __all__ = ['EntailerSettings', 'Reading', 'Entailer']
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -165,11 +164,11 @@ class Entailer:
     def read(self, pairs: Sequence[tuple[str, str]]) -> list[Reading]:
         "The model's output for each premise and claim."
         distinct = dict.fromkeys(pairs)
-        found = {pair: self._known.pop(pair) for pair in distinct if pair in self._known}
+        found = {pair: known for pair in distinct if (known := self._known.pop(pair, None))}
         found.update(self._run([pair for pair in distinct if pair not in found]))
         self._known.update(found)  # the latest come last, and the oldest are dropped
-        for pair in list(islice(self._known, max(len(self._known) - _REMEMBERED, 0))):
-            del self._known[pair]
+        for pair in list(self._known)[:-_REMEMBERED]:
+            self._known.pop(pair, None)  # another of the server's threads may have taken it
         return [found[pair] for pair in pairs]
 
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> list[float]:

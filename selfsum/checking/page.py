@@ -10,15 +10,16 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
-from .verdicts import STYLE, Check, cautions_html, claims_html
+from .verdicts import STYLE, Check, Verdict, cautions_html, claims_html
 from ..display import Html
+from ..text.words import Word
 
 # %% ../../nbs/lib/checking/page.ipynb #0b2d7e3a
 def review_page(checks: Sequence[Check], ids: Sequence[Any], columns: Sequence[Mapping[str, Any]] = ()) -> Html:
     "A whole page for `checks`, each headed by its id, with its other `columns` folded away."
     sections, rows = [], zip(checks, ids, columns or [{}] * len(ids), strict=True)
     for check, name, others in sorted(rows, key=lambda row: (row[0].supported, row[0].support)):
-        heading = f"<h2>{escape(str(name))} <small>Chance that every sentence holds: {check.support:.0%}</small></h2>"
+        heading = f"<h2>{escape(str(name))} <small>Product of the supports: {check.support:.2f}</small></h2>"
         if cells := "<br>".join(escape(f"{column}: {cell}") for column, cell in others.items()):
             heading += f'<details style="overflow-wrap:anywhere"><summary>Other columns</summary>{cells}</details>'
         sections.append(f"<section>{heading}{claims_html(check)}</section>")
@@ -35,6 +36,15 @@ def review_page(checks: Sequence[Check], ids: Sequence[Any], columns: Sequence[M
     )
 
 # %% ../../nbs/lib/checking/page.ipynb #b52c3561
+def as_check(row: Mapping[str, Any], caution: str = "") -> Check:
+    "From a row that has been joined by a job's result."
+    verdicts = []
+    for own in row.get("sentences", []):
+        spans = ([Word(**span) for span in own[name]] for name in ("evidence", "doubted"))
+        verdicts.append(Verdict(own["text"], own["start"], own["end"], own["support"], own["supported"], *spans))
+    return Check(row.get("support", 0), verdicts, row["document"], row["summary"], caution)
+
+
 def counted(checks: Sequence[Check]) -> dict[str, int]:
     verdicts = [sentence.supported for check in checks for sentence in check.sentences]
     flagged = sum(not check.supported for check in checks)

@@ -8,6 +8,7 @@ __all__ = ['SURE', 'Verdict', 'Check']
 # %% ../../nbs/lib/checking/verdicts.ipynb #394d1553
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import regex
@@ -46,7 +47,7 @@ class Verdict:
 class Check:
     "One summary."
 
-    support: float  # the probability that every sentence holds; 0 if there is none
+    support: float  # the product of its sentences' supports; 0 if there is none
     sentences: list[Verdict]
     document: str = field(repr=False)
     summary: str = field(repr=False)
@@ -109,10 +110,15 @@ def _claim(verdict: Verdict) -> str:
 
 
 def claims_html(check: Check) -> str:
-    evidence = sorted({(own.start, own.end) for verdict in check.sentences for own in verdict.evidence})
+    evidence, document = [(n, own) for n, verdict in enumerate(check.sentences, 1) for own in verdict.evidence], ""
+    for start, end in pairwise(sorted({0, len(check.document), *(cut for _, own in evidence for cut in own[1:])})):
+        numbers = " ".join(
+            str(n) for n, own in evidence if own.start <= start < own.end
+        )  # of the sentences it bears on
+        text = as_html(check.document[start:end])
+        document += f'<mark data-for="{numbers}">{text}</mark>' if numbers else text
     claims = "".join(map(_claim, check.sentences)) or "<p>The summary has no sentence.</p>"
-    document = f'<p dir="auto">{_marked(check.document, evidence)}</p>'
-    return f"{claims}<details><summary>The whole document</summary>{document}</details>"
+    return f'{claims}<details><summary>The whole document</summary><p dir="auto">{document}</p></details>'
 
 
 def cautions_html(checks: Sequence[Check]) -> str:

@@ -14,7 +14,6 @@ from typer import Option
 from .options import File, Sets, reads_files, run_job
 from ..data.files import Row
 from ..data.output import other_columns
-from ..text.words import Word
 
 # %% ../../nbs/lib/cli/checking.ipynb #7ae7d5b4
 def _table(result: Row) -> Iterator[Row]:
@@ -41,16 +40,10 @@ def _checked(columns: Row, row: Row, result: Row, roles: Mapping[str, str], suff
 
 
 def _page(results: Iterable[Row], job: Any) -> str:
-    from selfsum.checking.page import review_page
-    from selfsum.checking.verdicts import Check, Verdict
+    from selfsum.checking.page import as_check, review_page
 
-    checks, rows = [], list(results)
-    for row in rows:
-        verdicts = [
-            Verdict(**verdict | {name: [Word(**span) for span in verdict[name]] for name in ("evidence", "doubted")})
-            for verdict in row["sentences"]
-        ]
-        checks.append(Check(row["support"], verdicts, row["document"], row["summary"], job.checker._caution))
+    rows = list(results)
+    checks = [as_check(row, job.checker._caution) for row in rows]
     return review_page(checks, [row["id"] for row in rows], [row["others"] for row in rows])
 
 

@@ -30,6 +30,7 @@ def export(
     write_rows([selfsum.export(**gather(**locals()))])
 
 
+@reads_files
 def serve(
     model: Annotated[str | None, Argument(metavar="[MODEL]", help="A Hub id, a folder or openai:NAME.")] = None,
     host: Annotated[str, Option(help="The address to listen on. By default only this machine's own.")] = "127.0.0.1",
@@ -42,6 +43,6 @@ def serve(
     batch_size: Annotated[int | None, Option(help="The most documents in one batch.")] = None,
     sets: Sets = None,
 ) -> None:
-    "Answer POST /summarize, POST /check and GET /health over HTTP."
+    "Serve a page to paste a document into, and POST /summarize and POST /check for programs."
     settings = gather(**locals())
     from_extra("selfsum.apps.server", "serve", "The server").serve(settings.pop("model", None), **settings)

@@ -9,6 +9,7 @@ __all__ = ['WEIGHTS', 'Exported', 'ExportedCausal', 'is_exported', 'open_summari
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ from .remote import is_remote
 from .summarizer import Summarizer
 
 # %% ../../nbs/lib/models/exported.ipynb #01b2dd1b
-WEIGHTS = "model.bin"
+WEIGHTS, _SEEDING = "model.bin", Lock()
 _RULES = ("repetition_penalty", "bad_words_ids", "suppress_tokens")  # of a checkpoint, that the engine has too
 
 
@@ -111,8 +112,9 @@ class Exported(Summarizer):
         drafts, options = [], {"sampling_topk": 0, "sampling_temperature": sampler.settings.temperature}
         barred = [[token] for token in self.invisible]
         for document, rng in zip(documents, rngs, strict=True):
-            self._library.set_random_seed(int(torch.randint(2**31, (), generator=rng)))
-            drafts += self._written([document], [self.end], barred, beam_size=1, num_hypotheses=count, **options)
+            with _SEEDING:  # the server's threads share the engine's generator
+                self._library.set_random_seed(int(torch.randint(2**31, (), generator=rng)))
+                drafts += self._written([document], [self.end], barred, beam_size=1, num_hypotheses=count, **options)
         return drafts
 
 # %% ../../nbs/lib/models/exported.ipynb #83a6a9aa
