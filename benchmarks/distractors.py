@@ -1,4 +1,4 @@
-"""Word-level AUC in the distractor-summary test: 22-word mixtures, documents cut to 128 tokens, no IDF."""
+"""Word-level AUC in the distractor-summary test: 22-word mixtures, documents cut short, no IDF."""
 
 import argparse
 from itertools import product
@@ -32,19 +32,22 @@ def main() -> None:
     flags.add_argument("--exact-documents", type=int, default=100, help="the first so many; 0 leaves exact out")
     flags.add_argument("--bias", type=float, nargs="+", default=[-1.5], help="values of attention_bias to try")
     flags.add_argument("--shortlist", type=int, help="try gradient with this shortlist too")
+    flags.add_argument("--masks", nargs="+", default=["random"], help="values of mask_token to try under exact")
+    flags.add_argument("--document-tokens", type=int, default=128)
     arguments = flags.parse_args()
     cases = make_cases(
         head(getattr(load_corpus(arguments.dataset), arguments.split), arguments.documents), mixed_words=22
     )
-    reward, few = PredictorReward(arguments.predictor, max_document_tokens=128), cases[: arguments.exact_documents]
+    reward = PredictorReward(arguments.predictor, max_document_tokens=arguments.document_tokens)
+    few = cases[: arguments.exact_documents]
     for bias, shortlist in product(arguments.bias, dict.fromkeys([None, arguments.shortlist])):
         biased = reward.using(attention_bias=bias, shortlist=shortlist)
         scored = [word_rewards(biased, case) for case in progress(cases, "gradient")]
         for count in sorted({len(cases), len(few)} - {0}):
             show(f"{'shortlist' if shortlist else 'gradient'}, b = {bias}", scored[:count])
-    if few:
-        exact = reward.using(estimator="exact")
-        show("exact", [word_rewards(exact, case) for case in progress(few, "exact")])
+    for mask in arguments.masks if few else ():
+        exact = reward.using(estimator="exact", mask_token=mask)
+        show(f"exact, {mask}", [word_rewards(exact, case) for case in progress(few, "exact")])
 
 
 if __name__ == "__main__":

@@ -181,15 +181,19 @@ def test_chapter_4_compares_the_estimators(chapter):
 
 
 def test_chapter_5_finds_a_winner_that_chapter_6_accepts(chapter, tmp_path):
-    result = chapter("05_grid_search.ipynb", documents=2, out="search", overrides={"max_document_tokens": 32})
-    leaders, findings, _ = result.tables
+    (tmp_path / "mine.py").write_text("def hide(summary, start, end, rng):\n    return 'it'")
+    given = dict(documents=2, out=2024, masks="mine.py:hide", overrides={"max_document_tokens": 32})
+    result = chapter("05_grid_search.ipynb", **given)
+    leaders, findings, rivals = result.tables
+    assert [row[0] for row in rivals[1:]] == ["near", "contextual", "mine.py:hide", "gradient"]
+    assert "not in this grid" not in str(rivals) and "36 of the thesis's rewards and 57 others" in result.printed
     aucs = [float(row[-1]) for row in leaders[1:]]
     assert len(aucs) == 10 and aucs == sorted(aucs, reverse=True) and 1 >= aucs[0] > aucs[-1] >= 0
     verdicts = {claim: verdict for claim, _, verdict in findings[1:]}
     assert verdicts["a larger predictor is worse"] == "inconclusive"
     assert set(verdicts.values()) == {"inconclusive", "not tested"}  # two documents decide nothing
-    winner = json.loads((tmp_path / "search/winner.json").read_bytes())
-    config = plan_training({"dataset": "sample", "config": tmp_path / "search/winner.json"})[0]
+    winner = json.loads((tmp_path / "2024/winner.json").read_bytes())
+    config = plan_training({"dataset": "sample", "config": tmp_path / "2024/winner.json"})[0]
     assert winner["estimator"] == "exact" and winner.items() <= config.flat().items()
     assert "sample-quick/rl-winner" in result.printed
 

@@ -1,12 +1,16 @@
 """`words`: one setting for the length, whole sentences, and no loops."""
 
+from dataclasses import replace
+
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import selfsum
 from selfsum.models.kinds import load_summarizer
 from selfsum.models.length import endings, is_whole, loops
+from selfsum.models.summarizer import scaled_decay
 from selfsum.training.planning import plan_training
 
 LONG = "The council closed the old bridge on Monday after a survey found cracks. " * 12
@@ -96,3 +100,17 @@ def test_prompts_change_with_words_alone(gpt2, t5, make_model):
 def test_the_defaults_of_new_runs(settings, words, gated):
     config, *_ = plan_training(settings)
     assert (config.summarizer.words, config.rl.target_words, bool(config.gate.checker)) == (words, words, gated)
+
+
+@pytest.mark.parametrize("family", ["bart", "gpt2"])
+@pytest.mark.parametrize("beams", [1, 2])
+def test_the_thesis_s_decay_shortens_where_today_s_formula_would_not(request, family, beams):
+    settings = dict(max_new_tokens=30, num_beams=beams, length_decay_start=4, length_decay_factor=0.5)
+    writer = load_summarizer(request.getfixturevalue(family), **settings)
+    assert len(writer.generate(["The bridge is closed."])[0]) == 30
+    writer.configure(length_decay_scales=True)
+    assert 4 < len(writer.generate(["The bridge is closed."])[0]) < 12
+    scores = scaled_decay(replace(writer.settings, num_beams=2), 1, given=1)(
+        torch.zeros(1, 8), torch.full((1, 2), -8.0)
+    )
+    assert scores.tolist() == [[-8, -8 * 0.5**3]]

@@ -11,6 +11,7 @@ from selfsum.data.corpus import load_corpus
 from selfsum.data.output import write_rows
 from selfsum.errors import SelfsumError
 from selfsum.experiments import published_data
+from selfsum.experiments.judged import without_references
 from selfsum.experiments.published_data import published_rows
 
 ARTICLE, TRUE, FALSE = "The ferry to Orm sank at dawn.", "A ferry sank.", "A French ferry sank on Monday."
@@ -120,3 +121,12 @@ def test_scitldr_becomes_a_corpus(site):
         write_rows([row], site / f"{split}.jsonl")
     (found,) = load_corpus(published_data.scitldr()).validation
     assert (found["document"], found["references"]) == ("We study dev. It works.", ["It works", "Good"])
+
+
+def test_chaganty_s_references_are_not_scored_against_themselves(data):
+    rated = [
+        {"ref": TRUE, "sys_name": name, "sys_summ": TRUE, "scores": {"overall": 1}} for name in ("reference", "ml")
+    ]
+    (data / "sorted_scores.json").write_text(json.dumps({"005753": rated}))
+    (data / "id_mapping.csv").write_text("cdm_id,orig_id,file_name\n005753,ab12,48.json\n")
+    assert [row["system"] for row in without_references(published_rows("chaganty", data))] == ["ml"]

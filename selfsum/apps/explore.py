@@ -26,7 +26,7 @@ from ..errors import SelfsumError, say
 from ..models.loading import DEFAULT_MODEL
 from ..reward.colours import coloured
 from ..reward.idf import IDF
-from ..reward.masks import has_token
+from ..reward.masks import MaskToken, has_token
 from ..reward.predictor import PredictorReward, RewardSettings, confusions
 from ..reward.spans import Rewards, Span
 from ..settings import convert, split
@@ -84,9 +84,10 @@ def _widget(setting: Field[Any], base: PredictorReward, **options: Any) -> Any:
     name, kind, predictor = setting.name, get_type_hints(RewardSettings)[setting.name], base.predictor
     value = predictor.prompt if name == "predictor_prompt" else getattr(base.settings, name)
     kinds, options = get_args(kind) or (kind,), options | {"key": name}
-    if name == "mask_token":
-        kinds = tuple(token for token in kinds if has_token(predictor.model, predictor.tokenizer, token))
-    if get_origin(kind) is Literal:
+    if name == "mask_token":  # no text field, or whoever opens the page could name code to run
+        offered = dict.fromkeys([*get_args(MaskToken), value])
+        kinds = tuple(token for token in offered if has_token(predictor.model, predictor.tokenizer, token))
+    if get_origin(kind) is Literal or name == "mask_token":
         return st.selectbox(name, kinds, kinds.index(value), **options)
     if bool in kinds:
         return st.toggle(name, value, **options)

@@ -78,7 +78,9 @@ def score(
     mask_strategy: Annotated[
         str | None, Option(help="For exact: words, bursts, tokenwise, random, random_bursts or random_variable_bursts.")
     ] = None,
-    mask_token: Annotated[str | None, Option(help="For exact: random, mask, unk, pad or near.")] = None,
+    mask_token: Annotated[
+        str | None, Option(help="For exact: random, mask, unk, pad, near, contextual or FILE.py:FUNCTION.")
+    ] = None,
     samples_reducer: Annotated[str | None, Option(help="For exact: min, average or max.")] = None,
     idf_power: Annotated[float | None, Option(help="Weigh document tokens by this power of their IDF.")] = None,
     support: Annotated[bool, Option("--support", help="Also say how far each word follows from the document.")] = False,

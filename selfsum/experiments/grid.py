@@ -23,6 +23,7 @@ from ..models.fingerprint import weights_fingerprint
 from ..models.tokens import word_indices
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, loss_changes, reduce_changes
+from ..reward.span_masks import mask_fingerprints
 from ..runs.cache import code_digest, digest, kept
 from ..runs.folder import Run
 
@@ -156,8 +157,8 @@ def search(
     @lru_cache(1)  # made once for a pass set, and only if one of its cases is not on disk
     def rewards(number: int) -> list[PredictorReward]:
         chosen = dict(sets[number])
-        base = load(chosen.pop("predictor"))
-        return [base.using(**chosen, **variant) for variant in variants(chosen["estimator"])]
+        base = load(chosen.pop("predictor")).using(**chosen)
+        return [base.using(**variant) for variant in variants(chosen["estimator"])]
 
     def compute(number: int, case: Case) -> list[Earned]:
         return measure(rewards(number), case)
@@ -165,8 +166,9 @@ def search(
     with progress(None, "Searching", total=len(sets) * len(cases), unit="case", smoothing=0) as bar:
         for number, one in enumerate(sets):
             earned, weights = [], weights_fingerprint(one["predictor"])
+            mask = mask_fingerprints(one.get("mask_token", ""))
             for case in cases:
-                recipe = [one, weights, shared, case, table, code]
+                recipe = [one, weights, mask, shared, case, table, code]
                 earned.append(kept(run.folder / "cases", recipe, partial(compute, number, case)))
                 bar.update()
             for i, variant in enumerate(variants(one["estimator"])):

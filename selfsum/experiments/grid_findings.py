@@ -38,7 +38,7 @@ def having(results: Sequence[Result], **wanted: Any) -> list[Result]:
 
 def of_thesis(results: Sequence[Result]) -> list[Result]:
     "The rewards that the thesis's grid has too."
-    return [result for result in having(results, estimator="exact") if result.settings["mask_token"] != "near"]
+    return [result for result in results if result.settings.get("mask_token") in ("random", "mask")]
 
 
 def published_best(results: Sequence[Result], **changes: Any) -> list[Result]:

@@ -17,8 +17,9 @@ from .grid import STRATEGIES, Result
 
 # %% ../../nbs/lib/experiments/grid_plots.ipynb #7fa5361d
 def strategy_of(settings: Mapping[str, Any]) -> str:
-    "A run's name in `STRATEGIES`, or `gradient`."
-    return next((name for name, chosen in STRATEGIES.items() if chosen.items() <= settings.items()), "gradient")
+    "A run's name in `STRATEGIES`, or else that of its strategy or its estimator."
+    named = (name for name, chosen in STRATEGIES.items() if chosen.items() <= settings.items())
+    return next(named, str(settings.get("mask_strategy", settings["estimator"])))
 
 
 def describe(settings: Mapping[str, Any]) -> str:
@@ -49,10 +50,10 @@ def plot_grid(results: Sequence[Result]) -> Picture:
             if (chosen["predictor"], chosen.get("mask_token", key[1])) == key:
                 style = {"mec": _OUTLINES.get(chosen.get("samples_reducer", ""), "C3"), "mew": 1.4, "alpha": 0.85}
                 style |= {"mfc": _FILLS.get(chosen.get("loss_reducer", ""), "C3"), "ms": 6 + 3 * chosen["idf_power"]}
-                panel.plot(*point, _SHAPES[strategy_of(chosen)], **style)
+                panel.plot(*point, _SHAPES.get(strategy_of(chosen), "P"), **style)
         panel.set(**_AXES)
     used = {strategy_of(result.settings) for result in results}
-    legend: dict[str, dict[str, Any]] = {name: {"marker": shape} for name, shape in _SHAPES.items() if name in used}
+    legend: dict[str, dict[str, Any]] = {name: {"marker": _SHAPES.get(name, "P")} for name in sorted(used)}
     legend |= {f"samples {name}": {"mec": colour} for name, colour in _OUTLINES.items()}
     legend |= {f"loss {name}": {"mfc": colour} for name, colour in _FILLS.items()}
     legend |= {f"ω {power}": {"ms": 6 + 3 * power} for power in (0, 1, 2)}

@@ -21,6 +21,7 @@ from ..metrics.evaluation import evaluate
 from ..models.fingerprint import weights_fingerprint
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, summary_scores
+from ..reward.span_masks import mask_fingerprints
 from ..reward.support import Support, overlap, smoothed
 from ..runs.cache import code_digest, digest, kept
 from ..runs.folder import Run
@@ -50,7 +51,8 @@ class Measures:
     def _kept(self, recipe: Any, rows: Sequence[Row], measure: Callable[[list[str], list[str]], Any]) -> list[Any]:
         texts = [row["document"] for row in rows], [row["summary"] for row in rows]
         code = code_digest("models", "metrics", "reward", "experiments/grid.py")
-        return list(kept(self.folder, [recipe, code, texts], lambda: measure(*texts)))
+        mask = mask_fingerprints(self.settings.get("mask_token", ""))
+        return list(kept(self.folder, [recipe, code, mask, texts], lambda: measure(*texts)))
 
     def by_document(self, recipe: list[Any], rows: Sequence[Row], measure: Callable[..., Any]) -> Iterator[Any]:
         for group in progress([list(group) for _, group in groupby(rows, lambda row: row["doc_id"])], recipe[0]):

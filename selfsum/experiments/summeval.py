@@ -107,7 +107,7 @@ def controlled(
     baseline: System,
     rows: Sequence[Row],  # from validation
     folder: Path,
-    decay_factor: float = 1.1,
+    decay_factor: float = 0.9,
 ) -> dict[str, System]:
     "`system` under each of the two controls, by their marks."
 
@@ -122,7 +122,7 @@ def controlled(
     say(f"On validation the baseline's mean length is {target:.1f}; {found}.")
     return {
         "*": searching.using(length_penalty=penalty),
-        "†": system.using(length_decay_start=start, length_decay_factor=decay_factor),
+        "†": system.using(length_decay_start=start, length_decay_factor=decay_factor, length_decay_scales=True),
     }
 
 # %% ../../nbs/07_summeval.ipynb #a5ca7328

@@ -31,6 +31,7 @@ from ..models.summarizer import SummarizerSettings
 from ..models.tokens import tokenize
 from ..reward.idf import IDF
 from ..reward.predictor import PredictorReward, RewardSettings
+from ..reward.span_masks import mask_fingerprints
 from ..reward.support import Support, SupportSettings
 from ..runs.cache import digest
 from ..settings import convert, split
@@ -227,6 +228,7 @@ class Scoring(Job):
     def terms(self) -> dict[str, Any]:
         reward, predictor = self.reward, self.reward.predictor
         values = asdict(reward.settings) | {"predictor": predictor.name, "predictor_prompt": predictor.prompt}
+        values |= mask_fingerprints(reward.settings.mask_token)
         values["the IDF weights' digest"] = digest(reward.idf.table) if reward.idf and values["idf_power"] else None
         support = _with_weights(self._support_terms, "support_model", "entailment_model") if self.supporter else {}
         return _with_weights(values, "predictor") | {"support": bool(support)} | support

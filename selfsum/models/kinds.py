@@ -12,14 +12,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessorList, NoRepeatNGramLogitsProcessor
+from transformers import NoRepeatNGramLogitsProcessor
 
 from .decoders import CausalDecoder
 from .instruction import instructed
 from .loading import DEFAULT_MODEL, load_config, position_limit
 from .pointer.network import PointerConfig
 from .pointer.summarizer import PointerSummarizer
-from .summarizer import Summarizer
+from .summarizer import Summarizer, scaled_decay
 from .tokens import Tokens, chat_frame, pad, predictor_frame, templated, tokenize
 
 # %% ../../nbs/lib/models/kinds.ipynb #ce31b000
@@ -53,7 +53,7 @@ class CausalSummarizer(Summarizer):
 
     def _search(self, documents: Sequence[str]) -> list[list[int]]:
         ids, mask = self._left_padded([row + self.prefix for row in self._rows(documents)])
-        start, rules = ids.shape[1], LogitsProcessorList()
+        start, rules = ids.shape[1], scaled_decay(self.settings, self.end, given=ids.shape[1])
         if size := self.settings.no_repeat_ngram_size:
             rules.append(lambda written, scores: NoRepeatNGramLogitsProcessor(size)(written[:, start:], scores))
         with torch.no_grad(), self.settings.autocast():

@@ -23,7 +23,6 @@ from ..experiments.parameters import chapter_settings
 from ..models.loading import DEFAULT_MODEL
 from .published import SIZE_NAMES
 from .sizes import MEASURING, Sizes
-from ..reward.registry import python_terms
 from ..runs.folder import Run, default_folder, read_settings
 from ..settings import convert, split
 from ..training.planning import choose_preset, plan_finetuning
@@ -43,7 +42,9 @@ def read_sizes(path: Path) -> dict[str, Any]:
         raise SelfsumError(f"{path}: {unknown('section', min(misspelt), kinds)}")
     sizes = {name: convert(f"{name} in {path}", value, kinds[name]) for name, value in sizes.items()}
     for section in (section for section in sizes.values() if isinstance(section, dict)):
-        if "config" in section or python_terms(str(section.get("reward", "predictor"))):
+        if "config" in section or any(
+            ":" in str(section.get(name)) for name in ("reward", "mask_token", "mask_tokens")
+        ):
             raise SelfsumError(f"{path} names another file. Give that among a chapter's parameters instead.")
     return sizes
 

@@ -116,7 +116,7 @@ SIZE_NAMES = {"thesis": "base", "thesis-large": "large"}
 _MARKS: dict[str, dict[str, Any]] = {
     "": {},
     "*": {"length_penalty": -2.0},
-    "†": {"length_decay_start": 55, "length_decay_factor": 1.1},
+    "†": {"length_decay_start": 55, "length_decay_factor": 0.9, "length_decay_scales": True},
 }
 
 

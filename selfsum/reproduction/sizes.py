@@ -87,7 +87,7 @@ class GridSizes(Sizes):
             if strategy not in STRATEGIES:
                 raise unknown("strategy", strategy, STRATEGIES)
         for token in self.mask_tokens:
-            RewardSettings(mask_token=token)  # type: ignore[arg-type]
+            RewardSettings(mask_token=token)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ from selfsum.reproduction.sizes import (
     SummevalSizes,
     ValidationSizes,
 )
+from ..reward.span_masks import CONTEXT_MODEL
 from ..rl.reinforce import KLStrategy
 from ..runs.folder import Run
 from ..settings import given, split
@@ -155,7 +156,7 @@ def _thesis(home: Home) -> Iterator[Stage]:
     yield Stage("letter-t", "03_reinforce", home, jobs=letters, models=[("model", DEFAULT_MODEL)])
     yield Stage("reward", "04_reward", home, models=[("model", "distilbert/distilgpt2")], references=True)
     larger = [] if home.thesis else [("model", LARGER_PREDICTOR)]
-    yield Stage("grid", "05_grid_search", home, models=larger, references=True)
+    yield Stage("grid", "05_grid_search", home, models=[*larger, ("mask", CONTEXT_MODEL)], references=True)
     jobs = [Job(home.training("rl"))]
     if jobs[0].planned[0]["checker"]:
         jobs.append(Job(method_alone(home.training("rl"), home.folder / "rl-alone")))

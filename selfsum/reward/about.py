@@ -6,11 +6,14 @@
 __all__ = ['About', 'about', 'Kind', 'described']
 
 # %% ../../nbs/lib/reward/about.ipynb #05d6405d
+import runpy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from inspect import signature
 from typing import Any, TypeVar
 
+from ..errors import SelfsumError, first_line
 from ..settings import Settings
 
 # %% ../../nbs/lib/reward/about.ipynb #63293ac5
@@ -27,6 +30,19 @@ class About:
 def python_name(reward: Any) -> str:
     named = reward if hasattr(reward, "__name__") else type(reward)
     return f"{named.__module__}:{named.__name__}"
+
+
+def users_function(name: str, role: str) -> Callable[..., Any]:
+    "The reward or the mask that `name` stands for: `FILE.py:FUNCTION` or `MODULE:FUNCTION`."
+    source, _, attribute = name.rpartition(":")
+    try:
+        found = (runpy.run_path(source) if source.endswith(".py") else vars(import_module(source))).get(attribute)
+    except (ImportError, OSError, ValueError) as error:
+        raise SelfsumError(f"Cannot load the {role} {name}: {first_line(error)}") from error
+    if not callable(found):
+        raise SelfsumError(f"{source} has no function named {attribute!r}.")
+    function: Callable[..., Any] = found
+    return function
 
 
 def declared(reward: Any) -> About | None:

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from ..errors import SelfsumError
-from ..settings import Settings, bounded
+from ..settings import Settings, bounded, convert
 
 # %% ../../nbs/lib/reward/masks.ipynb #bd7b2a7c
 MaskStrategy = Literal["words", "bursts", "tokenwise", "random", "random_bursts", "random_variable_bursts"]
@@ -26,14 +26,16 @@ MaskToken = Literal["random", "mask", "unk", "pad", "near"]
 class MaskTokenSettings(Settings):
     "What the reward shares with the predictor's training."
 
-    # what takes a hidden token's place: a random token, one of the tokenizer's special tokens, or a `near` one of
-    # similar meaning
-    mask_token: MaskToken = "random"
+    # what takes a hidden token's place: a `random` token, the tokenizer's `mask`, `unk` or `pad`, or a `near` one in
+    # the embedding table. The `exact` reward also takes `contextual`, which swaps whole words, and `FILE.py:FUNCTION`
+    mask_token: str = "random"
     burst_length: int = bounded(3, 1)  # tokens hidden together by the three strategies with bursts
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mask_token", str(self.mask_token).strip("<>"))
         super().__post_init__()
+        if ":" not in self.mask_token:
+            convert("mask_token", self.mask_token, Literal[MaskToken, "contextual"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +92,7 @@ def has_token(model: Any, tokenizer: Any, kind: str) -> bool:
 class Masker:
     "Replaces tokens by one kind of mask token."
 
-    def __init__(self, model: Any, tokenizer: Any, kind: MaskToken) -> None:
+    def __init__(self, model: Any, tokenizer: Any, kind: str) -> None:
         self.kind, self.tokenizer, self.embeddings = kind, tokenizer, model.get_input_embeddings().weight
         size = min(len(tokenizer), len(self.embeddings))
         self.ordinary = np.setdiff1d(np.arange(size), tokenizer.all_special_ids)

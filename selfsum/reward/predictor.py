@@ -31,6 +31,7 @@ from .about import About, Kind
 from .colours import Explanation
 from .idf import IDF
 from .masks import Masker, MaskSettings, make_masks
+from .span_masks import SpanMask, mask_fingerprints, masker_for, rewritten
 from .spans import Rewards, Span
 from ..settings import Seeded, bounded
 from ..text.words import split_units, split_words
@@ -60,15 +61,25 @@ class RewardSettings(PredictorSettings, MaskSettings, Seeded):
     # under `gradient`, how far the summary is hidden where the slope is taken; lower hides more
     attention_bias: float = -1.5
 
+    def check_mask(self) -> None:
+        if self.estimator != "exact" and (":" in self.mask_token or self.mask_token == "contextual"):
+            raise SelfsumError(
+                f"Only the exact estimator would use the mask {self.mask_token}. Set estimator to exact."
+            )
+
 
 def loss_changes(
-    predictor: Predictor, masker: Masker, document: str, summary: str, settings: RewardSettings
+    predictor: Predictor, masker: Masker | SpanMask, document: str, summary: str, settings: RewardSettings
 ) -> tuple[Tensor, Tensor]:
     "The masks, (masks, summary tokens), and what each does to the loss, (masks, document tokens)."
     source, target = predictor.source(summary), predictor.target(document).body
     rng = np.random.default_rng([settings.seed, zlib.crc32(document.encode()), zlib.crc32(summary.encode())])
     masks = make_masks(piece_indices(split_units(summary), source.spans), settings, rng)
-    bodies = [source.body, *masker(source.body, masks, rng)]
+    if isinstance(masker, Masker):
+        masked = masker(source.body, masks, rng)
+    else:
+        masked = [predictor.source(rewritten(summary, source.spans, mask, masker, rng)).body for mask in masks]
+    bodies = [source.body, *masked]
     losses = torch.stack(predictor.losses([Pair(source.head + body + source.tail, target) for body in bodies]))
     return torch.from_numpy(masks), losses[1:] - losses[0]
 
@@ -121,14 +132,15 @@ class PredictorReward:
         **settings: Any,  # see `RewardSettings`
     ) -> None:
         self.settings = RewardSettings.of(settings)
+        self.settings.check_mask()
         self.idf = IDF.find(predictor) if idf is None else idf if isinstance(idf, IDF) else IDF.fit(idf)
         self.predictor = Predictor(predictor, self.settings)
-        self._prepare()
+        self.masker = masker_for(self.predictor.model, self.predictor.tokenizer, self.settings.mask_token)
+        self._check()
 
-    def _prepare(self) -> None:
+    def _check(self) -> None:
         if self.settings.idf_power and self.idf is None:
             raise SelfsumError("idf_power needs IDF weights, and the predictor has none. Pass documents as `idf`.")
-        self.masker = Masker(self.predictor.model, self.predictor.tokenizer, self.settings.mask_token)
         if self.settings.estimator == "gradient":
             self.predictor.check_biases()
 
@@ -138,8 +150,8 @@ class PredictorReward:
         name, chosen = self.predictor.name, self.settings.part(RewardSettings)
 
         def fingerprint() -> dict[str, Any]:
-            idf = chosen["idf_power"] and self.idf
-            return chosen | {"device": None, "predictor": weights_fingerprint(name), "idf": idf}
+            idf, mask = chosen["idf_power"] and self.idf, mask_fingerprints(chosen["mask_token"])
+            return chosen | mask | {"device": None, "predictor": weights_fingerprint(name), "idf": idf}
 
         mine = ("max_document_tokens", "precision")
         settings = {f"predictor_{key}" if key in mine else key: value for key, value in chosen.items() if key != "seed"}
@@ -153,7 +165,9 @@ class PredictorReward:
         same = (other.settings.bf16, other.settings.device) == (self.settings.bf16, self.settings.device)
         other.predictor = copy(self.predictor) if same else Predictor(self.predictor.name, other.settings)
         other.predictor.settings = other.settings
-        other._prepare()
+        if not same or other.settings.mask_token != self.settings.mask_token:
+            other.masker = masker_for(other.predictor.model, other.predictor.tokenizer, other.settings.mask_token)
+        other._check()
         return other
 
     def weights(self, document: str) -> Tensor:

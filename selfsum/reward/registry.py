@@ -8,7 +8,6 @@ __all__ = ['NAMES', 'RewardChoice', 'python_terms', 'users_rewards', 'source_dig
 # %% ../../nbs/lib/reward/registry.ipynb #c2df2c13
 import hashlib
 import inspect
-import runpy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, make_dataclass
 from functools import cache
@@ -16,9 +15,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..data.corpus import report_cut
-from ..errors import SelfsumError, first_line, unknown
+from ..errors import SelfsumError, unknown
 from ..models.tokens import check_readable
-from .about import About, Kind, declared, python_name
+from .about import About, Kind, declared, python_name, users_function
 from .credit import Credit
 from .idf import IDF
 from .mix import Mix, terms
@@ -47,6 +46,7 @@ class RewardChoice(_OfAllKinds):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.check_mask()
         for name in terms(self.reward):
             if name not in NAMES and ":" not in name:
                 raise SelfsumError(
@@ -64,7 +64,7 @@ def kinds_of(reward: str, functions: Mapping[str, Reward] | None = None) -> list
 
     def users(name: str) -> Kind:
         function = (functions or {}).get(name)
-        return Kind(declared(function) or About(name), lambda *_: _users_function(name))
+        return Kind(declared(function) or About(name), lambda *_: users_function(name, "reward"))
 
     return [_KINDS.get(name) or users(name) for name in terms(reward)]
 
@@ -75,18 +75,6 @@ def name_of(reward: Reward) -> str:
     return told.name if told and told.name in _KINDS else python_name(reward)
 
 # %% ../../nbs/lib/reward/registry.ipynb #4a8769d4
-def _users_function(name: str) -> Reward:
-    source, _, attribute = name.rpartition(":")
-    try:
-        found = (runpy.run_path(source) if source.endswith(".py") else vars(import_module(source))).get(attribute)
-    except (ImportError, OSError, ValueError) as error:
-        raise SelfsumError(f"Cannot load the reward {name}: {first_line(error)}") from error
-    if not callable(found):
-        raise SelfsumError(f"{source} has no function named {attribute!r}.")
-    function: Reward = found
-    return function
-
-
 def python_terms(reward: str) -> list[str]:
     "The terms of `reward` that are the user's own code."
     return [name for name in terms(reward) if name not in NAMES]
@@ -96,7 +84,7 @@ def users_rewards(settings: RewardChoice, given: Any = None) -> dict[str, Reward
     "The user's functions by name: the one `given` in Python, or those that `settings.reward` names."
     if callable(given):
         return {settings.reward: given}
-    return {name: _users_function(name) for name in python_terms(settings.reward)}
+    return {name: users_function(name, "reward") for name in python_terms(settings.reward)}
 
 
 def source_digest(functions: Mapping[str, Reward]) -> str | None:

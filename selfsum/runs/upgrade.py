@@ -16,6 +16,7 @@ _ANY_STAGE = {
     "words": None,
     "instruction": None,
     "gradient_checkpointing": False,
+    "length_decay_scales": False,
 }
 _SUPERVISED = _ANY_STAGE | {"weights": None, "lora_rank": None}
 _RL = {

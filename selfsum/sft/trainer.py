@@ -37,12 +37,12 @@ from ..models.loading import load_config, load_held, load_tokenizer, position_li
 from ..models.positions import PositionInit, extend_positions
 from ..models.summarizer import Decoding, SummarizerSettings
 from ..models.tokens import Tokens, check_readable, pad
-from ..reward.masks import Masker, MaskSettings, MaskTokenSettings, make_masks
+from ..reward.masks import Masker, MaskSettings, MaskToken, MaskTokenSettings, make_masks
 from ..runs.checkpoints import keep_if_best, restore_best, stop_requests
 from ..runs.folder import Run
 from ..runs.log import open_log
 from ..runs.ranks import from_first, gathered, processes, rank, share
-from ..settings import Seeded, bounded
+from ..settings import Seeded, bounded, convert
 from .bookkeeping import Bookkeeper, checked, last_checkpoint, load_weights
 from .pointer import PointerSettings, further_loss, pointer_network
 
@@ -76,6 +76,10 @@ class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings, Seeded
     # end with the weights of the lowest validation loss; every validation then uses all documents
     keep_best: bool = False
     checkpoint_every: int = bounded(1000, 1)  # updates between two saves, from which a run can resume
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        convert("mask_token", self.mask_token, MaskToken)  # here one token stands for one
 
 # %% ../../nbs/02_sft.ipynb #78c26109
 IGNORED = -100

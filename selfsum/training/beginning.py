@@ -20,6 +20,7 @@ from ..models.fingerprint import weights_fingerprint
 from ..models.loading import locate
 from ..reward.fingerprint import in_use
 from ..reward.registry import source_digest
+from ..reward.span_masks import mask_fingerprints
 from ..reward.spans import Reward
 from ..runs.folder import Run
 from ..runs.ranks import rank
@@ -80,6 +81,7 @@ def claimed(
             fingerprint = stored["data_fingerprint"]
     with ExitStack() as held:
         rewards = {name: held.enter_context(in_use(function)) for name, function in (functions or {}).items()}
+        rewards |= mask_fingerprints(values["mask_token"])
         terms = Terms({*filed, *named}, free, fingerprints, rewards, source_digest(functions or {}), reached)
         with run.claim(values.get("role", "rl"), values, fingerprint, terms):
             save_rows(rows, values)

@@ -19,7 +19,7 @@ from ..models.card import Role
 from ..models.loading import is_pointer
 from ..models.pointer.network import POINTER
 from ..reward.about import declared, python_name
-from ..reward.registry import RewardChoice, kinds_of, name_of, python_terms
+from ..reward.registry import RewardChoice, kinds_of, name_of
 from ..reward.spans import Reward
 from ..runs.folder import Run, default_folder, read_config, read_settings
 from ..runs.ranks import lacks_kernels
@@ -156,9 +156,10 @@ def plan_training(
             changes |= {name: Change(reason, filed[name], None) for name in cleared if filed[name] and not given[name]}
     resumed = _resumed(values, given, run, "rl")
     config = TrainConfig.of(resumed or values)
-    if python_terms(reward := config.reward.reward) and "reward" not in named:
-        source = settings["config"] if "reward" in filed else run.folder
-        raise SelfsumError(f"{source} names Python code as its reward. If you trust it, add --reward {reward!r}.")
+    for name, flag in (("reward", "--reward "), ("mask_token", "--set mask_token=")):
+        if ":" in (code := getattr(config.reward, name)) and name not in named:
+            source = settings["config"] if name in filed else run.folder
+            raise SelfsumError(f"{source} names Python code as its {name}. If you trust it, add {flag}{code!r}.")
     supervised = {"dataset": config.data.dataset, "preset": config.start.preset, "role": "summarizer"}
     plan_finetuning(supervised | config.start.finetune)  # for its errors
     return config, run, [note, *([] if resumed else told(changes))]

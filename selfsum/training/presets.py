@@ -29,7 +29,7 @@ _THESIS_SFT: Table = {
 }
 _THESIS_RL: Table = {
     **_THESIS_DECODING,
-    **dict(train_part="second_half", micro_batch_size=4, eos_ban=16),
+    **dict(train_part="second_half", micro_batch_size=4, eos_ban=16, top_k=50),
     **dict(kl_strategy="full_kl_loss", normalize_returns=False),
     **dict(estimator="exact", mask_strategy="words", word_burst_length=2, mask_token="random"),
     **dict(loss_reducer="average", samples_reducer="min", idf_power=1.0),

@@ -13,14 +13,14 @@ import torch
 from transformers import ExponentialDecayLengthPenalty, LogitsProcessorList, NoRepeatNGramLogitsProcessor
 
 from ..decoders import Decoder
-from ..summarizer import Decoding
+from ..summarizer import Decoding, scaled_decay
 
 # %% ../../../nbs/lib/models/pointer/beams.ipynb #ce78417b
 def _processors(settings: Decoding, end: int) -> LogitsProcessorList:
-    processors = LogitsProcessorList()
+    processors = scaled_decay(settings, end, given=0)
     if settings.no_repeat_ngram_size:
         processors.append(NoRepeatNGramLogitsProcessor(settings.no_repeat_ngram_size))
-    if settings.length_decay_start is not None:
+    if settings.length_decay_start is not None and not settings.length_decay_scales:
         decay = settings.length_decay_start, settings.length_decay_factor
         processors.append(ExponentialDecayLengthPenalty(decay, end, input_ids_seq_length=0))
     return processors
