@@ -1,9 +1,19 @@
-"""Hands the requirements, scripts and keywords in settings.ini to setuptools."""
+"""Hands the requirements, scripts and keywords in settings.ini to setuptools, and puts the notebooks in the wheel."""
 
 from configparser import ConfigParser
 from pathlib import Path
+from shutil import copytree, ignore_patterns
 
 from setuptools import setup
+from setuptools.command.build_py import build_py
+
+
+class WithNotebooks(build_py):
+    def run(self):
+        super().run()
+        if not self.editable_mode:
+            copytree("nbs", Path(self.build_lib, "selfsum", "nbs"), ignore=ignore_patterns(".*"), dirs_exist_ok=True)
+
 
 parser = ConfigParser()
 parser.read(Path(__file__).with_name("settings.ini"), encoding="utf-8")
@@ -17,6 +27,7 @@ extras = {
 extras["dev"] = [line for lines in extras.values() for line in lines]
 
 setup(
+    cmdclass={"build_py": WithNotebooks},
     keywords=settings["keywords"].split(),
     install_requires=settings["requirements"].strip().splitlines(),
     extras_require=extras,

@@ -69,7 +69,8 @@ class App:
 def installed(tmp_path_factory):
     "A folder into which selfsum's wheel has been installed."
     source, target = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("installed")
-    shutil.copytree(ROOT / "selfsum", source / "selfsum")
+    for name in ("selfsum", "nbs"):
+        shutil.copytree(ROOT / name, source / name)
     for name in ("LICENSE", "README.md", "pyproject.toml", "settings.ini", "setup.py"):
         shutil.copy(ROOT / name, source)
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]

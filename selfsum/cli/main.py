@@ -16,6 +16,7 @@ import typer
 from .. import __version__
 from . import checking, comparing, evaluate, serving, summarize_and_score, training
 from .apps import apps
+from .chapters import chapters
 from ..errors import SelfsumError
 
 # %% ../../nbs/lib/cli/main.ipynb #31a2ab6b
@@ -29,6 +30,7 @@ app.command()(evaluate.evaluate)
 app.command()(comparing.compare)
 app.command()(serving.export)
 app.command()(serving.serve)
+app.command()(chapters)
 app.add_typer(apps, name="app")
 
 

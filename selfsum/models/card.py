@@ -8,10 +8,16 @@ __all__ = ['Role', 'public_name', 'drop_paths', 'save_model', 'stored_settings']
 # %% ../../nbs/lib/models/card.ipynb #d941fc62
 import json
 import os
+import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
+
+import yaml
+from huggingface_hub import metadata_load
+from transformers.utils import cached_file
 
 from ..data.output import read_json, replacing
 from ..errors import SelfsumError
@@ -19,6 +25,7 @@ from .instruction import instructed
 from .length import prompt_for
 from .loading import base_of, from_scratch, load_config, locate
 from .tokens import Tokens, templated, tokenize
+from ..settings import given
 
 # %% ../../nbs/lib/models/card.ipynb #0c0ab51c
 Role = Literal["summarizer", "predictor"]
@@ -27,7 +34,7 @@ _CARD = """\
 ---
 library_name: transformers
 tags: [selfsum, {role}]
----
+{lineage}---
 # A {role} trained with selfsum
 
 {history} It reads a {reads} and {does}.
@@ -96,6 +103,18 @@ def drop_paths(folder: Path) -> None:
         file.write_text(json.dumps(json.loads(file.read_bytes(), object_hook=pathless), indent=2), encoding="utf-8")
 
 
+def _lineage(source: str) -> str:
+    "The card's lines on the Hub model that `source` is or was trained from, and on its licence, where they are known."
+    theirs: dict[str, Any] = {}
+    with suppress(OSError, ValueError, yaml.YAMLError):  # a model need not have a card, and the Hub may be out of reach
+        theirs = metadata_load(cached_file(source, "README.md") or "") or {}
+    inherited = theirs.get("base_model") if "selfsum" in (theirs.get("tags") or ()) else None
+    on_the_hub = re.fullmatch(r"[\w.-]+(/[\w.-]+)?", source) and not os.path.exists(source)
+    known = given(base_model=source if on_the_hub else inherited)
+    known |= {name: theirs[name] for name in ("license", "license_name", "license_link") if name in theirs}
+    return yaml.safe_dump(known) if known else ""
+
+
 def save_model(
     folder: Path,
     model: Any,
@@ -109,7 +128,8 @@ def save_model(
     reads, does = ("document", "summarizes it") if role == "summarizer" else ("summary", "predicts its document")
     usage = _usage(model, tokenizer, reads, settings, longest)
     ending = "`selfsum summarize` also trims the result to whole sentences.\n\n" if settings.get("words") else ""
-    card = _CARD.format(ending=ending, role=role, history=history, reads=reads, does=does, usage=usage, settings=stored)
+    about = {"lineage": _lineage(model.name_or_path), "role": role, "history": history, "reads": reads, "does": does}
+    card = _CARD.format(**about, usage=usage, settings=stored, ending=ending)
     with replacing(folder) as made:
         model.save_pretrained(made)
         tokenizer.save_pretrained(made)

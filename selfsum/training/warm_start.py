@@ -57,7 +57,10 @@ def drafts(config: TrainConfig, documents: Sequence[str], run: Run) -> list[tupl
     size = min(_AT_A_TIME, rl.micro_batch_size)
     for start in progress(range(0, len(chosen), size), "Drafting", unit="batch"):
         batch = chosen[start : start + size]
-        recipe = [models, writing, reading, checking, composing, batch]
+        named = {
+            name: own for name, own in writing.items() if own or name not in ("instruction", "length_decay_scales")
+        }
+        recipe = [models, named, reading, checking, composing, batch]  # as it was before those two settings
         written += from_first([] if rank() else list(kept(run.folder / "drafts", recipe, partial(write, batch))))
     pairs = [pair for pair in zip(chosen, written, strict=True) if pair[1]]
     say(f"{len(pairs):,} of {len(chosen):,} documents have a draft that passed.")
