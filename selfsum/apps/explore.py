@@ -82,7 +82,7 @@ _GROUPS = {
 
 def _widget(setting: Field[Any], base: PredictorReward, **options: Any) -> Any:
     name, kind, predictor = setting.name, get_type_hints(RewardSettings)[setting.name], base.predictor
-    value = predictor.prompt if name == "predictor_prompt" else getattr(base.settings, name)
+    value: Any = predictor.prompt if name == "predictor_prompt" else getattr(base.settings, name)
     kinds, options = get_args(kind) or (kind,), options | {"key": name}
     if name == "mask_token":  # no text field, or whoever opens the page could name code to run
         offered = dict.fromkeys([*get_args(MaskToken), value])
