@@ -45,7 +45,7 @@ def test_the_gate_teaches_a_policy_what_the_checker_passes(tiny, random_checker,
 @pytest.fixture
 def warm(tiny, random_checker):
     sizes = dict(words=6, warm_start_documents=10, batch_size=2, samples=2, test_documents=0)
-    return tiny | sizes | {"checker": random_checker}
+    return tiny | sizes | {"checker": random_checker, "warm_start_drafts": "own"}
 
 
 def test_the_warm_start_teaches_the_drafts(warm, monkeypatch, rows):

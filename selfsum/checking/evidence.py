@@ -99,4 +99,4 @@ indexed = lru_cache(256)(Index)
 def premise(document: str, claim: str, words: int = 120) -> str:
     "The sentences of `document` that cover the rarer terms of `claim`, up to `words` words, in their own order."
     index = indexed(document)
-    return index.text(index.cover(plain(claim), words))
+    return index.spoken(index.cover(plain(claim), words))

@@ -29,6 +29,7 @@ from ..models.exported import is_exported, open_summarizer
 from ..models.loading import load_config, load_tokenizer, load_writer, locate, position_limit
 from ..models.summarizer import Summarizer
 from ..settings import convert
+from ..writing.revising import METHOD_FILE
 
 # %% ../../nbs/lib/inference/exporting.ipynb #bea98721
 _UNSTATED = {  # the converter asks for these settings, which only early checkpoints state
@@ -59,8 +60,8 @@ def _convert(name: str, folder: Path, int8: bool) -> None:
     model.generation_config.to_json_file(folder / "generation_config.json")
     tokenizer.save_pretrained(folder)
     drop_paths(folder)
-    if (stored := Path(locate(name), "selfsum.json")).exists():
-        shutil.copyfile(stored, folder / "selfsum.json")
+    for stored in filter(Path.exists, (Path(locate(name), file) for file in ("selfsum.json", METHOD_FILE))):
+        shutil.copyfile(stored, folder / stored.name)
 
 # %% ../../nbs/lib/inference/exporting.ipynb #c0294783
 def _compare(both: Sequence[Summarizer], documents: Sequence[str], checker: str | None, device: str) -> dict[str, Any]:

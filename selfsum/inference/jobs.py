@@ -37,8 +37,9 @@ from ..runs.cache import digest
 from ..settings import convert, split
 from ..text.words import split_units
 from ..writing.composing import USUAL_WORDS, Composer, ComposerSettings
-from ..writing.editing import edit, unchanged
+from ..writing.editing import unchanged
 from ..writing.names import respelt
+from ..writing.revising import Method, checking_for
 
 # %% ../../nbs/lib/inference/jobs.ipynb #e6f031ef
 def _with_weights(settings: Mapping[str, Any], *models: str) -> dict[str, Any]:
@@ -54,7 +55,8 @@ def _texts(rows: Sequence[Row], role: str, counts: Counter[str]) -> list[str]:
 # %% ../../nbs/lib/inference/jobs.ipynb #fbf6deed
 @dataclass(frozen=True, kw_only=True)
 class _Asked(SummarizerSettings, ComposerSettings, CheckerSettings):
-    verify: bool = False  # give only sentences that the checker passes; it is on if no model is named
+    # give only sentences that the checker passes; it is on with no model, and with one that `quick` or `strong` trained
+    verify: bool = False
     predictor: str = DEFAULT_MODEL  # the model that chooses the most informative of the drafted sentences
 
 
@@ -130,18 +132,40 @@ class Summarizing(Job):
 class Editing(Job):
     doing, conclude = Summarizing.doing, Summarizing.conclude
 
-    def __init__(self, asked: _Asked, checks: bool, batch_size: int) -> None:
-        self.words = asked.words
+    def __init__(
+        self,
+        asked: _Asked,
+        checks: bool,
+        batch_size: int,
+        method: Method,
+        model: str | None = None,  # the one that `method` is stored with
+        writing: Mapping[str, Any] = {},  # the settings for it that were given
+    ) -> None:
+        self.model, self.method = model, method
+        self.words = asked.words or (stored_settings(model, "summarizer").get("words") if model else None)
+        self.summarizer = open_summarizer(model, **writing) if model and method.drafts else None
         self.checker = _loaded(CheckerSettings(**asked.part(CheckerSettings))) if checks else None
         super().__init__([batch_size])
 
     def work(self, rows: Sequence[Row], counts: Counter[str]) -> list[Row]:
-        summaries = [edit(text, self.words, self.checker) for text in _texts(rows, "document", counts)]
+        summaries = self.method.write(_texts(rows, "document", counts), self.words, self.checker, self.summarizer)
         return [{"summary": summary, "sentences": list(summary.sentences)} for summary in summaries]
 
     def terms(self) -> dict[str, Any]:
         checking = asdict(self.checker.settings) if self.checker else {"checker": None}
-        return _with_weights(checking | {"model": None, "words": self.words, "batch_size": self.size}, "checker")
+        values = checking | (asdict(self.summarizer.settings) if self.summarizer else {})
+        values |= {"model": self.model, "method": digest(self.method), "words": self.words, "batch_size": self.size}
+        return _with_weights(values, "checker", "model")
+
+
+def _by_method(model: str, method: Method, checks: bool, size: int, settings: dict[str, Any]) -> Job:
+    writing = split(settings, SummarizerSettings)[0]
+    # A setting of the model asks for its drafts.
+    drafts = method.drafts or bool(writing.keys() - {"words", *CheckerSettings.names()})
+    if drafts and not checks:
+        raise SelfsumError(f"{model} verifies what it writes, which needs a checker. Add --no-verify to do without.")
+    asked = _Asked.of(checking_for(drafts) | settings | ({} if checks else {"checker": "none"}))
+    return Editing(asked, checks, size, method._replace(drafts=drafts), model, writing)
 
 
 def _instructed(model: str | PathLike[str] | None, settings: dict[str, Any]) -> dict[str, Any]:
@@ -172,16 +196,21 @@ def summary_job(model: str | PathLike[str] | None = None, batch_size: int = 16, 
     if (size := convert("batch_size", batch_size, int)) < 1:
         raise SelfsumError(f"batch_size must be at least 1, not {batch_size}.")
     settings = _instructed(model, settings)
-    verify = convert("verify", settings.get("verify", model is None), bool)
+    method = None if model is None or is_remote(model) else Method.of(convert("model", model, str))
+    verify = convert("verify", settings.get("verify", model is None or bool(method)), bool)
     checks = convert("checker", settings.get("checker", ""), str | None) is not None
     drafting = settings.keys() - {"words", "verify", *CheckerSettings.names()}
     drafting -= {"long_documents"} if settings.get("long_documents") == "whole" else set()
     if model is None and verify:
         asked = _Asked.of(settings if checks else settings | {"checker": "none"})
         if not drafting:
-            return Editing(asked, checks, size)
+            return Editing(asked, checks, size, Method(False, {}))
         say(f"{min(drafting)} is a setting of a model that drafts, so {DEFAULT_MODEL} writes. It errs more often.")
         settings = {"verify": True, "long_documents": "whole"} | settings
+    if method and verify:
+        if drafting.isdisjoint({"predictor", *ComposerSettings.names()}):
+            return _by_method(fspath(model or ""), method, checks, size, settings)
+        settings = {"verify": True, "long_documents": "whole"} | settings  # these ask to compose from several drafts
     if verify and not checks:
         raise SelfsumError("--verify needs a checker.")
     if is_remote(model):

@@ -9,7 +9,7 @@ __all__ = ['repeats', 'habits']
 import re
 from collections.abc import Sequence
 
-from ..text.words import Word, fragments, ngrams, split_words, word_keys
+from ..text.words import Word, fragments, ngrams, split_units, word_keys
 
 # %% ../../nbs/lib/metrics/habits.ipynb #e6adbebe
 def repeats(words: Sequence[Word]) -> list[bool]:
@@ -32,7 +32,7 @@ def repeats(words: Sequence[Word]) -> list[bool]:
 # %% ../../nbs/lib/metrics/habits.ipynb #97de298b
 def habits(document: str, summary: str) -> dict[str, float]:
     "`words`; the share of them `absent` from the document; extractive `density`; whether the summary `repeats`."
-    words, keys = split_words(summary), word_keys(summary)
+    words, keys = split_units(summary), word_keys(summary)
     copied = [length for _, _, length in fragments(keys, word_keys(document))]
     count = max(len(keys), 1)
     return {

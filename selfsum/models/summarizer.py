@@ -46,6 +46,7 @@ class Decoding(DocumentLimit):
     length_decay_scales: bool = False
     # write about this many words, in whole sentences; it sets the limits on tokens too
     words: int | None = bounded(None, 1)
+    own_ending: bool = False  # under `words`, trim only a summary that the model did not end; a warm start sets it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +110,7 @@ class Summarizer:
         self.settings = asked
         self.model, self.tokenizer = loaded or (self._load(name), load_tokenizer(name))
         if asked.words and asked.words != stored.get("words"):
+            settings = {"own_ending": False} | settings
             settings |= token_limits(asked.words, {name: getattr(asked, name) for name in settings})
         self.prefix, self.end = self._special_tokens()
         chosen = _checkpoint_settings(self.model, self.prefix) | stored | settings
@@ -249,6 +251,8 @@ class Summarizer:
     def _fitted(self, document: str, ids: list[int], words: int) -> list[int]:
         "`ids` brought to whole sentences of about `words` words."
         ended, least = ids[-1] == self.end, self.settings.min_new_tokens
+        if ended and self.settings.own_ending:
+            return ids
         if least <= words and (half := len(split_units(document[: 20 * words])) // 2) < words:
             words, least = max(half, 1), 0  # a short document has no more to say
         options = endings(self.text(document, ids[:-1] if ended else ids)[0], ended, words)

@@ -74,7 +74,7 @@ def compare(
     references = [row["references"] for row in rows] if reads_references(trainer.reward) else []
     policy, pieces = trainer.policy, trainer.pieces([row["document"] for row in rows], references)
     after = [e for piece in progress(pieces, "Test, after") for e in policy.summarize(*piece).episodes]
-    with policy.as_reference():
+    with policy.as_start():
         before = [e for piece in progress(pieces, "Test, before") for e in policy.summarize(*piece).episodes]
     episodes = {"before": before, "after": after}
     written = {name: [episode.summary for episode in own] for name, own in episodes.items()}

@@ -12,11 +12,12 @@ from statistics import fmean
 from typing import Any
 
 from ..metrics.habits import repeats
-from ..models.tokens import word_indices
+from ..models.tokens import piece_indices
 from .spans import Reward, Rewards, Span
 from .wrapper import Batch, Wrapper
 from ..settings import Settings, bounded
-from ..text.words import fragments, split_words, word_keys
+from ..text.words import fragments, split_units, word_keys
+from ..writing.standalone import flaw
 
 # %% ../../nbs/lib/reward/guards.ipynb #aa9a8f4f
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +26,10 @@ class GuardSettings(Settings):
     guard_fine: float = bounded(0.02, 0)  # the reward that is taken from each token at fault
     # the length in words that the guards keep to; None takes the starting model's mean on validation
     target_words: int | None = bounded(None, 1)
-    # a run of copied words is fined beyond this length, or half of it if it is from the document's opening
-    max_copied_words: int = bounded(6, 1)
+    # a run of copied words is fined beyond this length, or half of it in the document's opening; None allows copying
+    max_copied_words: int | None = bounded(6, 1)
+    # pay nothing for a summary that is not whole, fluent sentences; this takes the place of the fines on repeated words
+    whole_sentences: bool = False
 
 
 SHORTEST, LONGEST = 0.6, 1.5  # as multiples of `target_words`
@@ -35,7 +38,7 @@ OPENING_WORDS = 10
 
 def _overcopied(document: str, summary: str, limit: int) -> set[int]:
     "Indices of the summary's words that stand too deep in a copied run."
-    indices = [i for i, word in enumerate(split_words(summary)) if word.key]
+    indices = [i for i, word in enumerate(split_units(summary)) if word.key]
     return {
         indices[start + offset]
         for start, origin, length in fragments(word_keys(summary), word_keys(document))
@@ -52,22 +55,25 @@ def guard(
     settings: GuardSettings,
 ) -> Rewards:
     "`rewards` less what the summary earned by a trick, and less its fines."
-    words, fine = split_words(summary), settings.guard_fine
+    words, fine = split_units(summary), settings.guard_fine
     first = {word.key: i for i, word in reversed(list(enumerate(words))) if word.key}
     fined = {i: "too long" for i in range(len(words)) if i >= LONGEST * target_words}
-    fined |= dict.fromkeys(_overcopied(document, summary, settings.max_copied_words), "copied")
-    fined |= {i: "repeated" for i, repeated in enumerate(repeats(words)) if repeated}
-    fined |= {i: "repeated" for i, word in enumerate(words) if len(word.key) > 3 and i != first[word.key]}
-    earning = set() if truncated else set(first.values()) - set(fined)
-    owners = word_indices(summary, [span[:2] for span in rewards.spans])
+    if settings.max_copied_words:
+        fined |= dict.fromkeys(_overcopied(document, summary, settings.max_copied_words), "copied")
+    if not settings.whole_sentences:
+        fined |= {i: "repeated" for i, repeated in enumerate(repeats(words)) if repeated}
+        fined |= {i: "repeated" for i, word in enumerate(words) if len(word.key) > 3 and i != first[word.key]}
+    spoilt = "cut at the length cap" if truncated else flaw(document, summary) if settings.whole_sentences else None
+    earning = set() if spoilt else set(range(len(words)) if settings.whole_sentences else first.values()) - set(fined)
+    owners = piece_indices(words, [span[:2] for span in rewards.spans])
     spans = [
         Span(start, end, value if i in earning else min(value, 0) - fine * (i in fined))
         for (start, end, value), i in zip(rewards.spans, owners, strict=True)
     ]
     fines = [*rewards.fines, *((words[i].start, words[i].end, reason) for i, reason in sorted(fined.items()))]
-    if truncated or len(words) < SHORTEST * target_words:
-        fines.append((0, len(summary), "cut at the length cap") if truncated else (0, 0, "too short"))
-        ending = -fine
+    if spoilt or len(words) < SHORTEST * target_words:
+        fines.append((0, len(summary), spoilt) if spoilt else (0, 0, "too short"))
+        ending = -fine - (max(rewards.terminal, 0) if spoilt and settings.whole_sentences else 0)
     else:
         ending = max(fmean([span.value for span in spans] or [0]), 0)
     return replace(rewards, spans=spans, terminal=rewards.terminal + ending, fines=fines)
@@ -98,7 +104,7 @@ class Guarded(Wrapper):
     def calibrate(self, summaries: Sequence[str]) -> None:
         super().calibrate(summaries)
         if summaries and not self.target_words:
-            self.target_words = max(fmean(len(summary.split()) for summary in summaries), 1)
+            self.target_words = max(fmean(len(split_units(summary)) for summary in summaries), 1)
 
     def state(self) -> dict[str, float]:
         return super().state() | {"target_words": self.target_words}

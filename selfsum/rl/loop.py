@@ -222,20 +222,21 @@ def fit(
     run: Run,
     monitor: Monitor,
     warm_start: Callable[[], None] | None = None,  # trains the policy in another way before the first update
+    best_by: str | None = None,  # the logged value whose best weights are kept; under `keep_best` it is the reward
 ) -> None:
     "Train until `updates` are done, going on from the run's checkpoint if it has one."
     settings, writes = trainer.settings, rank() == 0
     validated = {row["update"]: row for row in run.lines("metrics") if row["split"] == "validation"} if writes else {}
 
     def offer(values: Mapping[str, float]) -> bool:
-        "Whether `keep_best` keeps the present weights, which earned these validation `values`."
-        reward = values.get("reward", math.nan)
-        return settings.keep_best and keep_if_best(run, trainer.update, reward, trainer.state()["weights"])
+        "Whether the present weights, which earned these validation `values`, are kept as the best."
+        value, keeps = values.get(best_by or "reward", math.nan), bool(best_by or settings.keep_best)
+        return keeps and keep_if_best(run, trainer.update, value, trainer.state()["weights"])
 
     def validate(log: Log) -> bool:
         values, samples = trainer.validate(*validation)
         if writes:
-            log(trainer.update, "validation", {**values, **monitor([sample["summary"] for sample in samples])})
+            log(trainer.update, "validation", values := values | {**monitor([own["summary"] for own in samples])})
             run.append("samples", samples[:SHOWN_SAMPLES])
         return writes and offer(values)
 

@@ -6,12 +6,12 @@
 __all__ = ['PolicySettings', 'Episode', 'Rollout', 'Policy']
 
 # %% ../../nbs/lib/rl/policy.ipynb #ce3fa0c4
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ from torch import Tensor
 from ..models.adapters import checkpoint_layers, copy_on_cpu, make_trainable, merged
 from ..models.decoders import Decoder, repeated
 from ..models.sampling import Sampler, SamplerSettings
-from ..models.summarizer import Summarizer
+from ..models.summarizer import Decoding, Summarizer
 from ..models.teacher_forcing import Followed, in_pieces
 from ..settings import bounded
 
@@ -90,6 +90,10 @@ class Policy:
         self.adapters = make_trainable(self.model, settings.lora_rank, summarizer.settings.weights, self._same_reading)
         frozen = {id(weight): weight for weight in self.model.parameters() if not weight.requires_grad}
         self.reference = self.model if self.adapters else deepcopy(self.model, frozen).requires_grad_(False)
+        self._start: tuple[dict[str, Tensor], dict[str, Any]] | None = (
+            None  # weights and decoding, if the reference has moved
+        )
+        self._anchor: dict[str, Tensor] = {}  # the reference's adapters, if it has any
         if settings.gradient_checkpointing:
             checkpoint_layers(self.model)
 
@@ -98,13 +102,56 @@ class Policy:
 
     @contextmanager
     def as_reference(self) -> Iterator[None]:
-        "Within this block, the summarizer is the starting model."
-        self.summarizer.model = self.reference
+        "Within this block, the summarizer is the model that the KL is measured from."
+        self.summarizer.model, off = self.reference, self.adapters and not self._anchor
         try:
-            with torch.no_grad(), self.adapters.disable_adapter() if self.adapters else nullcontext():
+            with torch.no_grad(), self.adapters.disable_adapter() if off else self._holding(self._anchor):
                 yield
         finally:
             self.summarizer.model = self.model
+
+    @contextmanager
+    def _holding(self, values: Mapping[str, Tensor]) -> Iterator[None]:
+        held = [(weight, weight.data, values[name]) for name, weight in self.model.named_parameters() if name in values]
+        try:
+            for weight, _, value in held:
+                weight.data = value.to(weight.device)
+            yield
+        finally:
+            for weight, own, _ in held:
+                weight.data = own
+
+    @contextmanager
+    def new_reference(self) -> Iterator[dict[str, Tensor]]:
+        "The weights to train within this block, with those of a frozen encoder's layers. They become the reference."
+        frozen = self.model.get_encoder().parameters() if self._same_reading and not self.adapters else ()
+        thawed = [own.requires_grad_() for own in frozen if own is not self.model.get_input_embeddings().weight]
+        start = {name: weight.detach().to("cpu", copy=True) for name, weight in self.trainable().items()}
+        self._start = start, self.summarizer.settings.part(Decoding)
+        yield self.trainable()
+        for weight in thawed:
+            weight.requires_grad_(False)
+        if self.adapters:
+            self._anchor = {name: weight.detach().clone() for name, weight in self.trainable().items()}
+        else:
+            self.reference.load_state_dict(self.trainable(), strict=False)
+
+    @contextmanager
+    def as_start(self) -> Iterator[None]:
+        "Within this block, the summarizer is the starting model."
+        now = self.summarizer.settings.part(Decoding)
+        self.summarizer.configure(**self._start[1] if self._start else now)
+        try:
+            with self._holding(self._start[0]) if self._start else self.as_reference():
+                yield
+        finally:
+            self.summarizer.configure(**now)
+
+    def go_back(self) -> None:
+        "Become the model from before `new_reference` again."
+        assert self._start
+        self.model.load_state_dict(self._start[0], strict=False)
+        self.summarizer.configure(**self._start[1])
 
     def save(self, folder: Path, history: str) -> None:
         "Save a plain model, with any adapters merged into its weights."

@@ -76,11 +76,12 @@ def keep_if_best(run: Run, update: int, value: float, weights: Mapping[str, Tens
     return better
 
 
-def restore_best(run: Run, model: torch.nn.Module) -> int | None:
+def restore_best(run: Run, model: torch.nn.Module, quiet: bool = False) -> int | None:
     "Give `model` the best weights kept, and return their update."
     if (best := load_checkpoint(run, "best")) is None:
         return None
     model.load_state_dict(best["weights"], strict=False)
     which = f"weights of update {best['update']}" if best["update"] else "starting weights (update 0)"
-    say(f"Keeping the {which}, which did best on validation.")
+    if not quiet:
+        say(f"Keeping the {which}, which did best on validation.")
     return int(best["update"])

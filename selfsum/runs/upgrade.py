@@ -15,6 +15,7 @@ _ANY_STAGE = {
     "device": "auto",
     "words": None,
     "instruction": None,
+    "own_ending": False,
     "gradient_checkpointing": False,
     "length_decay_scales": False,
 }
@@ -26,6 +27,9 @@ _RL = {
     **dict(checker=None, checker_prompt=None, checker_answers=None, checker_precision=None),
     **dict(max_checker_tokens=512, checker_batch_size=16, gate_fine=0.04, gate_premise_words=70),
     **dict(validation_metrics=None, truth_judge=None, truth_documents=50, judge_long_documents="cut"),
+    **dict(
+        warm_start_drafts="own", warm_start_anchors=False, whole_sentences=False, do_no_harm=False, choosing_documents=0
+    ),
     "entailment_model": "cross-encoder/nli-deberta-v3-xsmall",
     **{
         f"{role}_{name}": None

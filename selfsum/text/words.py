@@ -32,7 +32,7 @@ def split_words(text: str) -> list[Word]:
 
 def word_keys(text: str) -> list[str]:
     "The keys of a text's words, without bare punctuation."
-    return [key for word in split_words(text) if (key := word.key)]
+    return [key for word in split_units(text) if (key := word.key)]
 
 
 def ngrams(tokens: Sequence[str], n: int) -> list[tuple[str, ...]]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.corpus import Corpus
+from ..data.files import read_rows
 from ..data.reading import Source
 from ..data.sources import SourceSettings, save_rows
 from ..errors import SelfsumError, say
@@ -22,9 +23,11 @@ from ..reward.fingerprint import in_use
 from ..reward.registry import source_digest
 from ..reward.span_masks import mask_fingerprints
 from ..reward.spans import Reward
+from ..runs.cache import digest
 from ..runs.folder import Run
 from ..runs.ranks import rank
 from ..runs.resuming import Terms
+from .configs import is_file
 from .planning import gather
 
 # %% ../../nbs/lib/training/beginning.ipynb #ffd335a9
@@ -64,13 +67,17 @@ def claimed(
         try:
             if model and name not in ("checker", "teacher"):
                 locate(model)  # for its error, if a server stands where weights are needed
-            fingerprints |= {name: weights_fingerprint(model)} if model else {}
+            if model and name == "teacher" and is_file(model):
+                fingerprints[name] = digest(list(read_rows(Path(model).expanduser())))
+            elif model:
+                fingerprints[name] = weights_fingerprint(model)
         except SelfsumError:
             if not run.finished:  # a finished run can be read without the models that it came from
                 raise
     free = ["dataset", *SourceSettings.names()]  # the data's fingerprint decides in their place
     if not run.finished:  # these shape only the report, which is yet to be made
-        free += ["test_documents", *(name for name in values if name.startswith(("judge", "truth_")))]
+        judging = () if values.get("do_no_harm") else ("judge", "truth_")  # or they have chosen among the weights
+        free += ["test_documents", "truth_documents", *(name for name in values if name.startswith(judging))]
     free += ["test_documents"] * (values.get("test_documents") == 0)  # no report is asked for
     filed, named, _ = gather(settings)
     values = {**values, "dataset": str(run.folder.absolute() / values["dataset"])} if rows else values

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 from ..models.devices import cpu_has_bf16
 from ..models.length import token_limits
 from ..models.loading import DEFAULT_MODEL
+from ..models.remote import is_remote
 from ..reward.about import About
 from ..runs.folder import default_folder
+from .configs import is_file
 from .presets import SELF_CRITICAL, Table, stage_presets
 
 # %% ../../nbs/lib/training/derived.ipynb #1c539a4b
@@ -36,7 +38,8 @@ def _rules(values: Table, given: Table, terms: Sequence[About] | None) -> Iterat
     if (words := values["words"]) and (terms or "words" in given):
         limits = token_limits(words, given)
         guards = {"target_words": words, "guard_fine": round(0.125 / words, 5)}
-        yield f"words is {words}", limits | guards | {"eos_ban": limits["min_new_tokens"], "train_eos": True}
+        ban = limits["min_new_tokens"] // (2 if values["whole_sentences"] else 1)
+        yield f"words is {words}", limits | guards | {"eos_ban": ban, "train_eos": True}
     if not terms:
         return
 
@@ -45,19 +48,22 @@ def _rules(values: Table, given: Table, terms: Sequence[About] | None) -> Iterat
         runs = {role: str(default_folder(dataset, name, role)) for role, name in stage_presets(preset, dataset).items()}
         starts = {"model": runs["summarizer"]} | ({} if preset == "paper" else {"predictor": runs["predictor"]})
         yield f"{preset} starts from supervised training", starts
-    small_models = values["model"] == values["predictor"] == DEFAULT_MODEL
+    small_models = {values["model"], values["predictor"]} <= {DEFAULT_MODEL, "google/flan-t5-base"}
     if (preset == "strong" or (preset == "quick" and small_models and (values["checker"] or words))) and cpu_has_bf16():
         yield "this processor has bfloat16", {"precision": "bf16"}
-    if values["teacher"] and not (values["checker"] and values["warm_start_documents"]):
-        yield "there is a teacher", {"warm_start_documents": 96}
-    elif not values["checker"]:
+    if teacher := values["teacher"]:
+        lessons = {"warm_start_documents": 1000, "warm_start_epochs": 2}
+        yield "there is a teacher", lessons if is_file(teacher) or is_remote(teacher) else {"warm_start_documents": 96}
+    elif values["instruction"] and values["warm_start_documents"]:
+        yield "there is an instruction", {"warm_start_drafts": "own", "warm_start_documents": 96}
+    if values["warm_start_drafts"] == "own" and not (teacher or values["checker"]):
         yield "there is no checker", {"warm_start_documents": 0}
 
     dense, usual = [term.dense and values["credit"] != "summed" for term in terms], usual_algorithm(terms)
     if not all(dense):
         yield "the reward pays for the whole summary", {"gamma": 1.0, "end_term": False, "train_eos": True}
     if not any(dense):
-        yield "the reward pays no single token", {"guards": False}
+        yield "the reward pays no single token", {"guards": False, "choosing_documents": 0}
     if usual == "self-critical":
         yield "the reward compares with references", {"algorithm": usual}
     elif values["algorithm"] == "reinforce":

@@ -74,7 +74,7 @@ def _locate(given: Table, out: str | None, stage: str) -> tuple[Run, str]:
 # %% ../../nbs/lib/training/planning.ipynb #952f6245
 def _resumed(fresh: Table, given: Table, run: Run, stage: str) -> Table | None:
     "The values of a run that has begun."
-    if not run.started or run.config.get("stage") != stage:
+    if not (run.started or any(run.folder.glob("drafts/*.json"))) or run.config.get("stage") != stage:
         return None
     stored, dropped = read_settings(run.folder / "config.json"), set(run.config["asked"]) - given.keys()
     values = {name: value for name, value in stored.items() if name not in dropped}

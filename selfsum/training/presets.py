@@ -90,10 +90,12 @@ _SAMPLE: Table = dict(updates=16, validate_every=8)  # enough for a corpus this 
 # %% ../../nbs/lib/training/presets.ipynb #b8ad2c7b
 _QUICK_RL: Table = {
     **_PLAIN_RL,
-    **dict(words=50, summarizer_max_document_tokens=384, warm_start_documents=96),
-    **dict(checker=DEFAULT_CHECKER, gate_fine=0.03, max_copied_words=8),
-    **dict(algorithm="leave-one-out", updates=48, batch_size=3, samples=4, temperature=0.7),
-    **dict(learning_rate=2e-4, kl_target=0.3, validate_every=16, validation_documents=16, test_documents=100),
+    **dict(words=50, summarizer_max_document_tokens=512, warm_start_documents=480, warm_start_epochs=1),
+    **dict(warm_start_learning_rate=5e-4, long_documents="windows", judge_long_documents="windows", shortlist=4096),
+    **dict(checker=DEFAULT_CHECKER, gate_fine=0.01, max_copied_words=None, whole_sentences=True),
+    **dict(algorithm="leave-one-out", updates=32, batch_size=3, samples=4, temperature=0.7, gamma=0.9),
+    **dict(learning_rate=1e-4, kl_target=0.1, validate_every=16, validation_documents=24, test_documents=100),
+    **dict(do_no_harm=True, choosing_documents=96),
 }
 _STRONG_MODEL: Table = {
     **dict(model="HuggingFaceTB/SmolLM2-1.7B-Instruct", max_document_tokens=2048, max_new_tokens=128),
@@ -108,7 +110,8 @@ _STRONG_RL: Table = {
     **_QUICK_RL,
     **_STRONG_MODEL,
     **dict(predictor="google/flan-t5-base", predictor_max_document_tokens=512, shortlist=4096, batch_tokens=4096),
-    **dict(checker="MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli", warm_start_documents=512),
+    **dict(checker="MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli", warm_start_documents=2000),
+    **dict(warm_start_learning_rate=3e-4, learning_rate=1e-4, validation_documents=64, choosing_documents=512),
     **dict(summarizer_max_document_tokens=None, updates=200, batch_size=8, validate_every=25),
     **dict(test_documents=200, truth_documents=200, judge_max_document_tokens=512),
 }
@@ -132,11 +135,11 @@ RL: dict[tuple[str, ...], Table] = {
     ("plain", POINTER): _SMALL_POINTER_RL,
     ("plain", "letter-t"): _PLAIN_LETTER,
     ("quick",): _QUICK_RL,
-    ("quick", "xsum"): dict(words=25),
-    ("quick", "sample"): _SAMPLE | dict(words=25, warm_start_documents=24),
+    ("quick", "xsum"): dict(words=40),
+    ("quick", "sample"): _SAMPLE | dict(words=40, warm_start_epochs=2, choosing_documents=48),
     ("strong",): _STRONG_RL,
-    ("strong", "xsum"): dict(words=25),
-    ("strong", "sample"): dict(words=25),
+    ("strong", "xsum"): dict(words=40),
+    ("strong", "sample"): dict(words=40),
     ("thesis",): _THESIS_RL | dict(batch_size=16, learning_rate=1e-5, updates=800, beta=0.014, gamma=0.9),
     ("thesis", "cnndm"): _CNNDM_LENGTHS | dict(batch_size=12, updates=1100, beta=0.03),
     ("thesis", "letter-t"): _TABLE_4_1,

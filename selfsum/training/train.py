@@ -6,7 +6,8 @@
 __all__ = ['train']
 
 # %% ../../nbs/lib/training/train.ipynb #11ac0aef
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 
 from ..data.corpus import Corpus, head, labelled, load_corpus, report_cut
 from ..data.files import Row
+from ..data.order import batch_indices
 from ..data.reading import Source
 from ..data.sources import SourceSettings, name_rows
 from ..errors import SelfsumError, say
@@ -22,6 +24,7 @@ from ..metrics.base import DEFAULTS
 from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
 from ..models.card import own_settings, public_name, stored_settings
 from ..models.devices import memory_advice, on_device
+from ..models.instruction import follows_instructions
 from ..models.kinds import load_summarizer
 from ..models.loading import DocumentLimit, load_config
 from ..models.remote import Remote, asking, is_remote
@@ -30,8 +33,9 @@ from ..report.judging import Judges
 from ..report.page import Report
 from ..reward.gate import Gated, GateSettings
 from ..reward.idf import IDF
-from ..reward.registry import RewardChoice, build_reward, python_terms, users_rewards
-from ..reward.spans import Reward, reads_references
+from ..reward.registry import RewardChoice, build_reward, kinds_of, python_terms, users_rewards
+from ..reward.spans import Reward
+from ..rl.choosing import learn_preferences
 from ..rl.loop import Trainer, fit
 from ..rl.policy import Policy
 from ..runs.checkpoints import checkpoint_update, restore_best
@@ -39,12 +43,16 @@ from ..runs.folder import Run, default_folder
 from ..runs.ranks import from_first, rank
 from ..settings import given
 from .beginning import announce, claimed
-from .configs import ReportSettings, TrainConfig
+from .configs import ReportSettings, TrainConfig, is_file
+from .drafts import drafts
 from .finetune import finetune
+from .handover import Referee, hand_over
 from .planning import gather, plan_finetuning, plan_training
 from .presets import stage_presets
 from .supervised_check import check_supervised
-from .warm_start import drafts, imitate
+from .teacher import Lessons, lessons_of
+from .warm_start import anchor, imitate
+from ..writing.revising import Method
 
 # %% ../../nbs/lib/training/train.ipynb #dbc696bd
 def _starts(config: TrainConfig) -> Iterator[tuple[Run, dict[str, Any]]]:
@@ -80,12 +88,24 @@ def _ensure_supervised(
 def _look_for_helpers(gate: GateSettings, report: ReportSettings) -> None:
     "It is better to learn now than after training that a model is out of reach, and how to do without it."
     judges = [("judge", report.judge, "report's judge"), ("truth_judge", report.truth_judge, "report's judge of truth")]
-    for name, model, job in [("checker", gate.checker, "checker"), *(judges if report.test_documents else [])]:
+    for name, model, job in [
+        ("checker", gate.checker, "checker"),
+        *(judges if report.test_documents or report.do_no_harm else []),
+    ]:
         try:
             if model:
                 (Remote if name == "checker" and is_remote(model) else load_config)(model)
         except SelfsumError as error:
             raise SelfsumError(f"{error} It is the {job}; set {name} to none to do without.") from error
+
+
+def _check_instruction(config: TrainConfig) -> None:
+    "Somebody must be able to follow it. The summaries in a file are taken to have done so."
+    writer = config.warm_start.teacher or config.start.model
+    if config.summarizer.instruction and not (is_file(writer) or follows_instructions(writer)):
+        raise SelfsumError(
+            f"{writer} cannot follow an instruction. Give --teacher a chat model, openai:NAME or a file."
+        )
 
 
 def _with_prompts(config: TrainConfig) -> TrainConfig:
@@ -98,14 +118,16 @@ def _with_prompts(config: TrainConfig) -> TrainConfig:
     return TrainConfig.of(values)
 
 
-def _monitor(report: ReportSettings, reward: str, rows: Sequence[Row], summaries: Sequence[str]) -> dict[str, float]:
+def _monitor(
+    report: ReportSettings, reward: str, rows: Sequence[Row], referee: Referee | None, summaries: Sequence[str]
+) -> dict[str, float]:
     "What a validation logs beside the loop's own values. Without references, metrics that need them are left out."
     values = {name: fmean(scores) for name, scores in further_measures(rows, summaries, reward).items()}
     asked = metric_names(report.validation_metrics) if report.validation_metrics else []
     if names := allowed_metrics(rows, asked):
         filled = [row | {"summary": summary} for row, summary in zip(rows, summaries, strict=True)]
         values |= evaluate_rows(filled, names, DEFAULTS)
-    return values
+    return values | (referee(summaries) if referee else {})
 
 
 _READ_ALL = "Afterwards, `selfsum summarize --long-documents whole` reads every part."
@@ -113,55 +135,91 @@ _READ_ALL = "Afterwards, `selfsum summarize --long-documents whole` reads every 
 
 def _notice_unseen_text(reward: RewardChoice, seen: int) -> None:
     paid = reward.part(DocumentLimit, "predictor")["max_document_tokens"]
-    if reward.needs_predictor and (reward.long_documents == "windows" or paid > seen):
+    if reward.needs_predictor and paid > seen:
         remedy = "Raise summarizer_max_document_tokens to let it read more"
         say(f"The predictor pays for text after the summarizer's {seen:,} tokens. {remedy}.")
 
 
 def _history(config: TrainConfig, updates: int) -> str:
     "A sentence for the model card."
-    reward, warm, teacher = config.reward.reward, config.warm_start, public_name(config.warm_start.teacher or "itself")
+    reward, warm = config.reward.reward, config.warm_start
     for term in python_terms(reward):
         reward = reward.replace(term, Path(term).name)
     method = f"{updates} updates of {config.rl.algorithm} on the reward {reward}"
     method += f", gated by {public_name(config.gate.checker)}" if config.gate.checker else ""
-    method += f", after a warm start on drafts by {teacher}" if warm.warm_start_documents else ""
+    if warm.warm_start_documents:
+        source = "its own drafts" if warm.composes else "edited sentences of the documents"
+        method += f", after a warm start on {f'summaries by {public_name(warm.teacher)}' if warm.teacher else source}"
     return f"Trained from {public_name(config.start.model)} on {public_name(config.data.dataset)}, by {method}."
 
 
+def _warmed(
+    config: TrainConfig, documents: Sequence[str], lessons: Lessons | None, run: Run
+) -> tuple[Policy, Callable[[], None] | None]:
+    "The policy, after its warm start if that is a stage of its own; and otherwise what `fit` is to call for it."
+    rl, warm, summarizer = (
+        config.rl,
+        config.warm_start,
+        load_summarizer(config.start.model, **config.summarizer.writing),
+    )
+    summarizer._check_readable(documents[:2000])
+    if not config.report.do_no_harm:  # or `summarize` will read the whole of them
+        report_cut(documents[:2000], summarizer.cuts, "summarizer", summarizer.read, _READ_ALL)
+    done = from_first((run.checkpoints / ("warm.pt" if warm.anchors else "latest.pt")).exists())
+    pairs = drafts(config, documents, summarizer, lessons, run) if warm.warm_start_documents and not done else []
+    policy = Policy(summarizer, rl)
+    if warm.anchors:
+        anchor(policy, pairs, warm, rl, run)
+        return policy, None
+    with policy.new_reference() if config.report.do_no_harm else nullcontext():  # only so that it can go back
+        return policy, partial(imitate, summarizer, policy.trainable(), pairs, warm, rl, run) if pairs else None
+
+
 def _train(config: TrainConfig, corpus: Corpus, run: Run, functions: Mapping[str, Reward]) -> None:
-    rl, report, warm, checker = config.rl, config.report, config.warm_start, config.gate.checker
-    train, paid_by = corpus.part(config.data.train_part), config.reward.reward
-    idf = IDF.fit(train["document"]) if config.reward.idf_power and config.reward.needs_predictor else None
-    summarizer = load_summarizer(config.start.model, **config.summarizer.writing)
-    summarizer._check_readable(train["document"][:2000])
-    report_cut(train["document"][:2000], summarizer.cuts, "summarizer", summarizer.read, _READ_ALL)
-    _notice_unseen_text(config.reward, config.summarizer.writing["max_document_tokens"])
-    reward = build_reward(config.reward, functions, idf, train["document"])
-    trainer = Trainer(Policy(summarizer, rl), Gated(reward, config.gate) if checker else reward, rl)
-    supervised = reads_references(trainer.reward) or (rl.algorithm == "self-critical" and rl.rl_weight < 1)
-    validation, test = corpus.validation, corpus.test
-    if supervised:
-        remedy = "choose a reward that needs none" if reads_references(trainer.reward) else "set rl_weight to 1"
+    rl, report, paid_by = config.rl, config.report, config.reward.reward
+    train, validation, test = corpus.part(config.data.train_part), corpus.validation, corpus.test
+    reads = any(kind.about.reads_references for kind in kinds_of(paid_by, functions))
+    if supervised := reads or (rl.algorithm == "self-critical" and rl.rl_weight < 1):
+        remedy = "choose a reward that needs none" if reads else "set rl_weight to 1"
         splits = {"train": train, "validation": validation, "test": test}
         train, validation, test = (labelled(split, name, remedy) for name, split in splits.items())
-    rows = head(validation, report.validation_documents)
+    documents, judges = corpus.part(config.data.train_part)["document"], Judges(report)
+    lessons = from_first(None if rank() else lessons_of(config, train, validation))
+    policy, warm_start = _warmed(config, documents, lessons, run)
+
+    idf = IDF.fit(documents) if config.reward.idf_power and config.reward.needs_predictor else None
+    _notice_unseen_text(config.reward, config.summarizer.writing["max_document_tokens"])
+    reward = build_reward(config.reward, functions, idf, documents)
+    trainer = Trainer(policy, Gated(reward, config.gate) if config.gate.checker else reward, rl)
+    rows = lessons.validation if lessons else head(validation, report.validation_documents)
     held_out = [row["document"] for row in rows], [row["references"] for row in rows] if supervised else ()
-
-    def warm_start() -> None:
-        imitate(trainer.policy, drafts(config, train["document"], run), warm, rl)
-
     training = train["document"], train["references"] if supervised else ()
-    monitor = partial(_monitor, report, paid_by, rows)
-    fit(trainer, training, held_out, run, monitor, warm_start if warm.warm_start_documents else None)
+    referee = Referee(config, policy, judges, rows) if report.do_no_harm else None
+    monitor = partial(_monitor, report, paid_by, rows, referee)
+    fit(trainer, training, held_out, run, monitor, warm_start, "worth" if referee else None)
     if rank():
         return
+
     if idf:
         idf.save(run.folder)
-    kept = restore_best(run, trainer.policy.model)
-    trainer.policy.save(run.model, _history(config, rl.updates if kept is None else kept))
-    if report.test_documents:
-        compare(trainer, head(test, report.test_documents), paid_by, Judges(report), run, others={})
+    kept, rows = restore_best(run, policy.model, quiet=bool(referee)), head(test, report.test_documents)
+    history, others = _history(config, rl.updates if kept is None else kept), {}
+    if referee:
+        chosen = batch_indices(1, min(report.choosing_documents, len(documents)), len(documents), rl.seed + 2)
+        method, trained = hand_over(referee, kept, learn_preferences(reward, [documents[i] for i in chosen]), run)
+        if not trained:
+            kept, history = (
+                0,
+                f"This is {public_name(config.start.model)} unchanged, since training did not improve it.",
+            )
+        policy.save(run.model, history)
+        method.save(run.model)
+        ways = {"default": Method(False, {}), "verified": method} if referee.checker else {}
+        others = {name: referee.write(way, [row["document"] for row in rows]) for name, way in ways.items()}
+    else:
+        policy.save(run.model, history)
+    if rows:
+        compare(trainer, rows, paid_by, judges, run, others)
     run.finish(kept)
 
 # %% ../../nbs/lib/training/train.ipynb #39fd66af
@@ -184,6 +242,7 @@ def train(
     corpus = load_corpus(rows or plan.data.dataset, plan.data)
     if not run.finished:
         _look_for_helpers(plan.gate, plan.report)
+        _check_instruction(plan)
     filed, named, _ = gather(settings)
     _ensure_supervised(plan, corpus, rows, ("model", "predictor") if run.started else filed | named)
     plan = _with_prompts(plan)
