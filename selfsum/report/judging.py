@@ -12,13 +12,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ..checking.entailer import Entailer
+from ..checking.quotations import is_copied
 from ..errors import progress
 from ..metrics.habits import habits
 from ..models.devices import DeviceSettings, Precision, cpu_has_bf16, memory_advice
 from ..models.length import is_whole, loops
 from ..models.loading import DocumentLimit
 from ..models.predictor import Pair, Predictor, PredictorSettings
-from .truth_judge import is_copied, passed
+from .truth_judge import passed
 from ..settings import bounded
 from ..text.sentences import sentences
 from ..text.words import ngrams, word_keys

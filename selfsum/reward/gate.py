@@ -11,6 +11,7 @@ from typing import Any
 
 from ..checking.entailer import EntailerSettings
 from ..checking.evidence import premise
+from ..checking.quotations import unchanged_sentences
 from ..checking.remote_entailer import open_entailer
 from ..models.devices import Precision
 from ..models.fingerprint import weights_fingerprint
@@ -28,6 +29,7 @@ class GateSettings(EntailerSettings):
     checker_precision: Precision | None = None  # `precision` for the checker alone
     gate_fine: float = bounded(0.04, 0)  # the reward that is taken from each token of a false sentence
     gate_premise_words: int = bounded(70, 1)  # the most words of the document that the checker reads for a sentence
+    gate_trusts_copies: bool = True  # a sentence that is copied, or quoted from its speaker, passes the gate unread
 
 
 def _gate(rewards: Rewards, said: list[Word], supports: list[float], fine: float) -> Rewards:
@@ -58,11 +60,15 @@ class Gated(Wrapper):
 
     def score(self, batch: Batch) -> list[Rewards]:
         said, words = list(map(sentences, batch.summaries)), self.settings.gate_premise_words
-        claims = [(source, claim.text) for source, some in zip(batch.documents, said, strict=True) for claim in some]
+        texts, trusts = zip(batch.documents, batch.summaries, strict=True), self.settings.gate_trusts_copies
+        sure = [unchanged_sentences(*pair) if trusts else set() for pair in texts]
+        claims = [
+            (batch.documents[i], own.text) for i, some in enumerate(said) for own in some if own.text not in sure[i]
+        ]
         supports = iter(self._entailer([(premise(document, claim, words), claim) for document, claim in claims]))
         results = []
         for i, raw in enumerate(self._raw(batch)):
-            found = [next(supports) for _ in said[i]]
+            found = [1.0 if own.text in sure[i] else next(supports) for own in said[i]]
             notes = {"supported": sum(support > 0.5 for support in found) / max(len(found), 1)}
             results.append(_gate(replace(raw, notes={**notes, **raw.notes}), said[i], found, self.settings.gate_fine))
         return results

@@ -168,7 +168,7 @@ class Run:
     def _inspect(self) -> None:
         "Notice damaged results. Where a checkpoint can make them again, the run counts as unfinished."
         mark, log = self.folder / "finished", self.folder / "metrics.jsonl"
-        if not self.lines("metrics"):
+        if (self.model.exists() or (self.checkpoints / "latest.pt").exists()) and not self.lines("metrics"):
             say(f"{log} is empty. The model does not depend on it, and the tensorboard folder has the lost curves.")
         if not self.model.exists():
             return

@@ -30,6 +30,7 @@ _RL = {
     **dict(
         warm_start_drafts="own", warm_start_anchors=False, whole_sentences=False, do_no_harm=False, choosing_documents=0
     ),
+    "gate_trusts_copies": False,
     "entailment_model": "cross-encoder/nli-deberta-v3-xsmall",
     **{
         f"{role}_{name}": None

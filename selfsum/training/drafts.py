@@ -40,7 +40,8 @@ def _composing(config: TrainConfig, summarizer: Summarizer) -> Writer:
     writing, rl, teacher = config.summarizer.writing, config.rl, config.warm_start.teacher
     if teacher:  # it keeps its own prompt and its own way of decoding
         writing = {name: writing[name] for name in ("max_document_tokens", "precision", "words", "instruction")}
-    writing = {name: value for name, value in writing.items() if value or name not in ("instruction", "own_ending")}
+    unset = {name for name in ("instruction", "own_ending", "length_decay_scales") if not writing.get(name)}
+    writing = {name: value for name, value in writing.items() if name not in unset}  # they leave the drafts as they are
     reading = config.reward.part(PredictorSettings, "predictor") | {"long_documents": "cut"}
     checking = config.gate.part(EntailerSettings, "checker") | {"context_words": 0, "threshold": _SURE}
     composing = ComposerSettings(drafts=0 if teacher else 3, rounds=1, temperature=rl.temperature, seed=rl.seed)
