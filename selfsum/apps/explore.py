@@ -123,13 +123,7 @@ def _rewarded(summary: str, tokens: Sequence[Span], words: Sequence[Span]) -> st
     return passage(" ".join(parts), "rewarded")
 
 # %% ../../nbs/lib/apps/explore.ipynb #a5f9b55c
-def _shaded(found: Analysis, document: str, values: Any, kind: str, scale: float | None = None) -> None:
-    "Draw the part of the document that the predictor reads, with a value for each token."
-    read = document[: found.places[-1][1]] + " …" if found.cut else document
-    st.html(passage(coloured(read, spans_of(found.places, values), scale), kind))
-
-
-def _masks(found: Analysis, settings: RewardSettings, document: str, summary: str) -> None:
+def _masks(found: Analysis, settings: RewardSettings, summary: str) -> None:
     if not found.masked or not found.masked[1].numel():
         st.caption("There are no masks. Only the `exact` estimator uses them.")
         return
@@ -137,7 +131,7 @@ def _masks(found: Analysis, settings: RewardSettings, document: str, summary: st
     confusion = confusions(changes, settings)
     number = int(confusion.argmax()) + 1
     if len(masks) > 1:
-        key = f"mask-{hash((document, summary, replace(settings, **AFTERWARDS)))}"  # other masks make a new slider
+        key = f"mask-{hash((found.read, summary, replace(settings, **AFTERWARDS)))}"  # other masks make a new slider
         number = st.slider("Mask", 1, len(masks), number, key=key)
     hidden = [token._replace(value=1) for token, hides in zip(found.tokens, masks[number - 1], strict=True) if hides]
     st.html(passage(coloured(summary, hidden), "masked"))
@@ -145,10 +139,11 @@ def _masks(found: Analysis, settings: RewardSettings, document: str, summary: st
         f"Hiding the struck tokens changes the weighted loss by **{float(confusion[number - 1]):+.4f}** "
         f"({settings.loss_reducer}). Red document tokens become harder to predict, and blue ones easier."
     )
-    _shaded(found, document, changes[number - 1], "changes", float(changes.abs().max()))
+    scale = float(changes.abs().max())
+    st.html(passage(coloured(found.read, spans_of(found.places, changes[number - 1]), scale), "changes"))
 
 
-def _rewards(found: Analysis, summary: str) -> None:
+def _rewards(found: Analysis, document: str, summary: str) -> None:
     st.html(_rewarded(summary, found.tokens, found.words))
     total = f"The words add up to **{Rewards(found.words).total:+.4f}**."
     if found.masked:
@@ -160,7 +155,7 @@ def _rewards(found: Analysis, summary: str) -> None:
         f"Red tokens earn reward and blue ones lose it, before any fines. {total} The summary's score is "
         f"**{found.score:.4f}**: the loss that it saves the predictor, in nats per document token."
     )
-    if found.cut:
+    if found.read != document:
         st.caption(f"Only the document's first {len(found.places):,} tokens count. See `long_documents` under More.")
 
 
@@ -172,13 +167,13 @@ def _verdicts(settings: CheckerSettings, document: str, summary: str) -> None:
         problem(str(error))
 
 
-def _details(found: Analysis, settings: RewardSettings, document: str, summary: str) -> None:
+def _details(found: Analysis, settings: RewardSettings, summary: str) -> None:
     masks, weights = st.tabs(["Masks", "IDF weights"], key="view")
     with masks:
-        _masks(found, settings, document, summary)
+        _masks(found, settings, summary)
     with weights:
         st.caption("Each token's weight, less the mean of 1. Red tokens count for more, and blue ones for less.")
-        _shaded(found, document, found.weights - 1, "weights")
+        st.html(passage(coloured(found.read, spans_of(found.places, found.weights - 1)), "weights"))
 
 # %% ../../nbs/lib/apps/explore.ipynb #be700f2c
 _STYLE = """
@@ -228,8 +223,8 @@ def _results(
                 found = analyse(base, settings, document, summary)
         except SelfsumError as error:
             return problem(str(error))
-        _rewards(found, summary)
-    _details(found, settings, document, summary)
+        _rewards(found, document, summary)
+    _details(found, settings, summary)
 
 
 def page(options: str) -> None:

@@ -69,7 +69,7 @@ class Analysis:
     places: list[tuple[int, int]]  # of the document's tokens
     weights: Tensor  # (document tokens)
     masked: tuple[Tensor, Tensor] | None  # (masks, summary tokens) and (masks, document tokens)
-    cut: bool
+    read: str  # the document, as far as the predictor reads it
 
 
 @lru_cache(maxsize=16)
@@ -84,7 +84,8 @@ def analyse(base: PredictorReward, settings: RewardSettings, document: str, summ
         else:
             tokens = list(reward([document], [summary])[0].spans)
     words, places = reward.by_word(summary, Rewards(tokens)), predictor.target(document).spans
-    return Analysis(score, tokens, words, places, weights, masked, predictor.cuts(document))
+    read = f"{document[: places[-1][1]]} …" if predictor.cuts(document) else document
+    return Analysis(score, tokens, words, places, weights, masked, read)
 
 # %% ../../nbs/lib/apps/explorer_cache.ipynb #1848c973
 _CHECKING = Lock()  # each visitor has a thread, and all share the checker

@@ -25,15 +25,15 @@ from ..runs.folder import Run
 
 # %% ../../nbs/lib/apps/monitor.ipynb #1604b990
 _GLOSSARY = {
-    "reward": "A summary's total reward, after any guards and the checker's gate.",
-    "supported": "The share of sentences that the run's checker passes. Training aims at it, so it flatters.",
+    "reward": "Reward: A summary's total reward, after any guards and the checker's gate.",
+    "supported": "Checker's pass rate: The share of sentences that pass. Training aims at it, so it flatters.",
     "t_share": "The share of words that start with T.",
-    "kl": "How far the policy is from the starting model, in nats a token.",
-    "rouge1": "ROUGE-1 against the references.",
-    "words": "A summary's length.",
-    "absent": "The share of a summary's words that are not in its document.",
-    "density": "The length of the copied run that an average summary word belongs to.",
-    "repeats": "The share of summaries that repeat a trigram or a name.",
+    "kl": "Distance from the start: How far the policy is from the starting model, in nats a token.",
+    "rouge1": "ROUGE-1: The overlap of words with the references.",
+    "words": "Length: The number of words in a summary.",
+    "absent": "Words not in the document: Their share of a summary's words.",
+    "density": "Copying: The length of the copied run that an average summary word belongs to.",
+    "repeats": "Share that repeat themselves: The share of summaries that repeat a trigram or a name.",
     "entropy": "The policy's uncertainty, in nats a token.",
     "loss": "What the optimizer lowers.",
     "rouge2": "ROUGE-2 against the references.",
@@ -50,16 +50,6 @@ _GLOSSARY = {
     "skipped": "1 if the update was skipped because its gradient was not finite.",
     "seconds": "The time that an update took.",
     "documents": "How many documents were validated.",
-}
-_TITLES = {
-    "reward": "Reward",
-    "supported": "Checker's pass rate",
-    "kl": "Distance from the start",
-    "rouge1": "ROUGE-1",
-    "words": "Length",
-    "absent": "Words not in the document",
-    "density": "Copying",
-    "repeats": "Share that repeat themselves",
 }
 
 # %% ../../nbs/lib/apps/monitor.ipynb #13ef0962
@@ -101,7 +91,8 @@ def _curves(progress: Progress, marked: int | None) -> None:
     with st.container(key="curves"):
         for name in names:
             with st.container(gap="xxsmall"):
-                st.text(f"{_TITLES[name]} ({name})" if name in _TITLES else name, help=_GLOSSARY.get(name))
+                title, _, meaning = _GLOSSARY.get(name, "").rpartition(": ")
+                st.text(f"{title} ({name})" if title else name, help=meaning or None)
                 st.vega_lite_chart(progress.curves[name], _chart(name, last, marked), height=140)
 
 # %% ../../nbs/lib/apps/monitor.ipynb #7a10d447
@@ -142,11 +133,6 @@ def _table(samples: Mapping[int, Sequence[Row]], update: int) -> str:
     return f'<table class="samples"><tr>{header}</tr>{body}</table>'
 
 # %% ../../nbs/lib/apps/monitor.ipynb #070e1df3
-def _chosen(updates: Sequence[int]) -> int:
-    pinned: int | None = st.session_state.get("pinned")
-    return pinned if pinned is not None and pinned in updates else updates[-1]
-
-
 def _pin(key: str, newest: int) -> None:
     st.session_state["pinned"] = None if st.session_state[key] == newest else st.session_state[key]
 
@@ -236,7 +222,7 @@ def _visit(run: Run) -> None:
         if config:
             st.caption("Nothing has been logged yet.")
         return
-    update = _chosen(sorted(samples)) if samples else None
+    update = pinned if (pinned := st.session_state.get("pinned")) in samples else max(samples, default=None)
     with st.container():
         _curves(progress, update)
     if update is not None:

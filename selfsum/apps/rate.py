@@ -8,7 +8,7 @@ __all__ = ['page']
 # %% ../../nbs/lib/apps/rate.ipynb #4592f688
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from html import escape
 from typing import Any
 
@@ -103,33 +103,15 @@ def _view(store: Store, rater: str, number: int | None) -> dict[str, Any]:
     }
 
 
-def _problem(error: SelfsumError) -> dict[str, str]:
-    "The cause names the study's file, which is not for raters to see, so it goes to the terminal."
-    if st.session_state.get("said") != str(error):
-        st.session_state["said"] = str(error)
-        say(str(error))
-    return {"problem": "The study's file cannot be used. Please tell whoever runs the study."}
-
-
-def _save(store: Store, visit: str, clicks: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    "Store `clicks` in order, and say which was the last to be saved."
-    study, saved = store.study, 0
-    for click in clicks:
-        question = study.questions(study.pages(click["rater"])[click["number"] - 1])[click["slot"]]
-        try:
-            store.save(click["rater"], question, click["value"], visit=visit, click=click["click"])
-        except SelfsumError as error:
-            return {"saved": saved} | _problem(error)
-        saved = click["click"]
-    return {"saved": saved}
-
-
 def _reply(store: Store, request: Mapping[str, Any]) -> dict[str, Any]:
     name = hashlib.sha256(json.dumps(vars(store.study)).encode()).hexdigest()[:16]
     reply = {"study": name, "instructions": _instructions(store.study)}
     if request.get("study") != name:  # a new tab, or one left open on another study that was served at this address
         return reply
-    reply |= {"clock": request["clock"]} | _save(store, request["visit"], request["clicks"])
+    for click in request["clicks"]:
+        question = store.study.questions(store.study.pages(click["rater"])[click["number"] - 1])[click["slot"]]
+        store.save(click["rater"], question, click["value"], visit=request["visit"], click=click["click"])
+    reply |= {"clock": request["clock"]}
     if request["rater"] is None:
         return reply
     try:
@@ -148,8 +130,11 @@ _PAGE = """
 def _visit(path: str) -> None:
     try:
         reply = _reply(Store(path), st.session_state.get("tab", {}).get("request") or {})
-    except SelfsumError as error:
-        reply = _problem(error)
+    except SelfsumError as error:  # it names the study's file, which is not for raters to see
+        if st.session_state.get("said") != str(error):
+            st.session_state["said"] = str(error)
+            say(str(error))
+        reply = {"problem": "The study's file cannot be used. Please tell whoever runs the study."}
     component = st.components.v2.component("rating", html=FRAME, css=STYLE, js=SCRIPT, isolate_styles=False)
     component(key="tab", data=reply | {"now": milliseconds()}, on_request_change=lambda: None)
 

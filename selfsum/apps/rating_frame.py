@@ -39,8 +39,8 @@ FRAME = """
 STYLE = """
 #rating {
   --line: rgba(128, 128, 128, .4); display: flex; flex-direction: column; height: 100dvh; line-height: 1.5;
-  [hidden], p:empty { display: none !important }
-  p { margin: 0 0 .6rem } h2 { font-size: 1rem; font-weight: 600; margin: 0 0 .3rem; padding: 0 }
+  [hidden], p:empty { display: none !important } li { margin-left: 1.2rem }
+  p, ul { margin: 0 0 .6rem } h2 { font-size: 1rem; font-weight: 600; margin: 0 0 .3rem; padding: 0 }
   button, input { font: inherit; color: inherit; background: none; padding: .3rem .7rem }
   button, input, article, dialog { border: 1px solid var(--line); border-radius: .4rem }
   button:disabled { opacity: .4 }
@@ -119,8 +119,8 @@ function receive(reply) {
     return change({})
   }
   if (reply.clock) {
-    tab.clicks = tab.clicks.filter(sent => sent.click > reply.saved)
-    if (reply.clock >= changed && !problem) waiting = null
+    tab.clicks = tab.clicks.filter(sent => sent.click > reply.clock)
+    if (reply.clock >= changed) waiting = null
     if (reply.clock >= moved) {
       view = reply.view
       Object.assign(tab, {rater: view?.rater ?? null, number: view?.number ?? null})
@@ -195,7 +195,7 @@ function listen() {
     if (!target.matches(".choices") || ctrlKey || metaKey || altKey) return
     [...target.querySelectorAll("button")].find(button => button.textContent[0] === key.toUpperCase())?.click()
   }
-  root.onclick = ({target, detail}) => {
+  document.onclick = ({target, detail}) => {
     if (detail > 1 && !answered) return  // the first half of this double click may have changed what lies here
     answered = target.matches(".choices button")
     if (answered) answer(target)

@@ -69,16 +69,14 @@ def _generated(models: Sequence[str], rows: Sequence[Row], settings: StudySettin
 def _checked(study: Study, checker: str | None) -> Study:
     from selfsum.checking.apply import check
 
-    pairs = [(item.document, summary) for item in study.items for summary in item.summaries.values()]
-    checks = iter(check([pair[0] for pair in pairs], [pair[1] for pair in pairs], **given(checker=checker)))
-
-    def verdicts() -> dict[str, dict[str, Any]]:
-        return {
+    cases = [(item, name) for item in study.items for name in item.summaries]
+    documents, summaries = [item.document for item, _ in cases], [item.summaries[name] for item, name in cases]
+    sentences: dict[str, Any] = {item.doc_id: {} for item in study.items}
+    for (item, name), found in zip(cases, check(documents, summaries, **given(checker=checker)), strict=True):
+        sentences[item.doc_id][name] = {
             f"sentence {number}": dict(text=said.text, support=float(said.support), passed=bool(said.supported))
-            for number, said in enumerate(next(checks).sentences, 1)
+            for number, said in enumerate(found.sentences, 1)
         }
-
-    sentences = {item.doc_id: {name: verdicts() for name in item.summaries} for item in study.items}
     return replace(study, sentences=sentences)
 
 # %% ../../nbs/lib/human/building.ipynb #9375dd94
