@@ -205,7 +205,7 @@ def test_chapter_6_trains_and_shows_its_progress_in_the_terminal(papermill, size
     result = outputs_of(tmp_path / "out.ipynb")
     assert logged(tmp_path / "runs/sample-quick/rl", "update") == [1, 2, 3]
     assert [len(table) - 1 for table in result.tables[:4]] == [2, 3, 4, 5]  # a row for each plain loop so far
-    assert result.shown[4:] == ["image/png", "text/html", "text/html"]
+    assert result.shown[4:] == ["image/png", "text/html", "text/html", "text/html"]
 
 
 @pytest.fixture
@@ -216,12 +216,13 @@ def gated(sizes, random_checker, hub):
     )
 
 
-def test_chapter_6_shows_the_thesis_alone_and_then_the_gated_model(chapter, gated, tmp_path):
+def test_chapter_6_ends_with_the_verdict_on_its_run(chapter, gated, tmp_path):
     result = chapter("06_rl.ipynb", updates=2, lesson_updates=0, overrides=gated)
-    alone, final = (Run(tmp_path / "runs/sample-quick" / name).config for name in ("rl-alone", "rl"))
-    assert (alone["checker"], alone["words"], alone["temperature"]) == (None, None, 1)
-    assert (final["checker"], final["words"]) == (gated["checker"], 6)
-    assert all(any(row[0] == "Share judged true" for row in result.tables[i]) for i in (0, 2))
+    config = Run(tmp_path / "runs/sample-quick/rl").config
+    assert (config["checker"], config["words"]) == (gated["checker"], 6)
+    assert any(row[0] == "Share judged true" for row in result.tables[-1])
+    last = json.loads((tmp_path / "out.ipynb").read_bytes())["cells"][-1]
+    assert "hands over" in json.dumps(last["outputs"])
 
 
 def test_chapter_13_trains_verifies_and_reads_a_long_document(chapter, gated, tmp_path):

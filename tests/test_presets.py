@@ -39,6 +39,11 @@ def resolved(**given):
 
 # Deliberate changes since the release, each with its line in CHANGELOG.md.
 COMPILING_IS_OFF = {"compile": False}
+THE_RECIPE = {  # of quick and strong, whose values test_recipe.py holds
+    *("warm_start_documents", "warm_start_epochs", "warm_start_learning_rate", "summarizer_max_document_tokens"),
+    *("long_documents", "shortlist", "gate_fine", "max_copied_words", "gamma", "learning_rate", "kl_target", "eos_ban"),
+    *("updates", "validate_every", "validation_documents"),
+}
 
 
 def test_supervised_presets_give_the_recorded_values():
@@ -64,6 +69,9 @@ def test_the_presets_of_training_give_the_recorded_values():
         if given["preset"].startswith("thesis") and "top_k" not in given:  # the release drew from all tokens
             assert values["top_k"] is None
             values = values | {"top_k": 50}
+        if given["preset"] in ("quick", "strong") and not lesson:
+            given = {"words": values["words"]} | given  # the corpora's own lengths have grown
+            values = {name: value for name, value in values.items() if name in given or name not in THE_RECIPE}
         now, compared = resolved(**given), compared + 1
         assert {name: now[name] for name in values} == values, given
     assert compared > 250
@@ -78,10 +86,11 @@ LENGTH = {"words", "min_new_tokens", "max_new_tokens", "target_words", "guard_fi
     ("given", "following"),
     [
         ({"reward": "predictor + 0.03*support"}, set()),
-        ({"reward": "mine.py:f"}, WHOLE | {"guards"}),
+        ({"reward": "mine.py:f"}, WHOLE | {"guards", "choosing_documents"}),
         ({"reward": "predictor + score"}, WHOLE),
         ({"judge": None}, set()),
-        ({"checker": None}, {"warm_start_documents"}),
+        ({"checker": None}, set()),
+        ({"teacher": "a.jsonl"}, {"warm_start_documents", "warm_start_epochs"}),
         ({"words": 80}, LENGTH),
         ({"samples": 1}, {"algorithm"}),
     ],
@@ -100,7 +109,7 @@ def test_every_change_is_told_with_its_reason():
             changed -= LENGTH  # with no length in words, nothing is derived from one
         assert [name for name in changed if f" {name} " not in " ".join(notes)] == [], given
     notes = plan_training({"dataset": "a.csv", "max_document_tokens": 256})[2]
-    assert "Since max_document_tokens is given for all models: summarizer_max_document_tokens 384 → none." in notes
+    assert "Since max_document_tokens is given for all models: summarizer_max_document_tokens 512 → none." in notes
 
 
 def test_a_name_for_all_models_says_that_it_replaces_a_files_value(tmp_path):

@@ -150,7 +150,7 @@ class Report(Comparison):
         config = self.run.config
         done, kept = self.run.done or config["updates"], self.run.kept
         about = "{model} on {dataset}: preset {preset}, {done} updates, seed {seed}.".format(**config, done=done)
-        if kept not in (None, done):
+        if kept not in (None, done) and not config["do_no_harm"]:  # or the headline has said so
             about += f" The model holds the weights of update {kept}, which did best on validation."
         last, curves = _SUPPORTED if config["checker"] else _REPEATS, b64encode(self.curves().png).decode()
         training = _TRAINING.format(about=as_html(about), last=last, curves=curves)

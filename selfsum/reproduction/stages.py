@@ -157,10 +157,7 @@ def _thesis(home: Home) -> Iterator[Stage]:
     yield Stage("reward", "04_reward", home, models=[("model", "distilbert/distilgpt2")], references=True)
     larger = [] if home.thesis else [("model", LARGER_PREDICTOR)]
     yield Stage("grid", "05_grid_search", home, models=[*larger, ("mask", CONTEXT_MODEL)], references=True)
-    jobs = [Job(home.training("rl"))]
-    if jobs[0].planned[0]["checker"]:
-        jobs.append(Job(method_alone(home.training("rl"), home.folder / "rl-alone")))
-    yield Stage("rl", "06_rl", home, jobs=jobs)
+    yield Stage("rl", "06_rl", home, jobs=[Job(home.training("rl"))])
     sizes, settings = home.sized(SummevalSizes)
     yield Stage("summeval", "07_summeval", home, models=metric_models(Evaluating.of(sizes.models() | settings)))
     yield Stage("human", "08_human_eval", home)

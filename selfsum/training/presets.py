@@ -136,7 +136,7 @@ RL: dict[tuple[str, ...], Table] = {
     ("plain", "letter-t"): _PLAIN_LETTER,
     ("quick",): _QUICK_RL,
     ("quick", "xsum"): dict(words=40, warm_start_documents=240),
-    ("quick", "sample"): _SAMPLE | dict(words=40, warm_start_epochs=2, choosing_documents=48),
+    ("quick", "sample"): dict(words=40, warm_start_epochs=3, updates=8, validate_every=8),
     ("strong",): _STRONG_RL,
     ("strong", "xsum"): dict(words=40),
     ("strong", "sample"): dict(words=40),
