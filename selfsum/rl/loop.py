@@ -17,7 +17,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.utils import set_seed
+from accelerate.utils import patch_environment, set_seed
 from torch import Tensor
 
 from ..data.order import batch_indices
@@ -101,7 +101,8 @@ class Trainer:
 
     def __init__(self, policy: Policy, reward: Reward, settings: RLSettings) -> None:
         self.policy, self.reward, self.settings, self.critic = policy, reward, settings, Critic()
-        self.accelerator = Accelerator(device_placement=False, cpu=process_state().device.type == "cpu")
+        with patch_environment(ACCELERATE_MIXED_PRECISION="no"):  # `precision` decides, and not a launcher
+            self.accelerator = Accelerator(device_placement=False, cpu=process_state().device.type == "cpu")
         self.accelerator.sync_gradients = True  # shared by the process, and an interrupted Seq2SeqTrainer leaves it off
         if settings.batch_size < processes():
             raise SelfsumError(f"batch_size counts all processes' documents, so it must be {processes()} or more.")

@@ -18,6 +18,7 @@ from ..data.files import Row
 from ..data.output import write_text
 from ..metrics.intervals import change
 from ..metrics.rouge import rouge
+from ..models.instruction import follows_instructions
 from ..report.judging import Judges, whole
 from ..rl.policy import Policy
 from ..runs.folder import Run
@@ -74,7 +75,7 @@ class Referee:
             self._measures(self.write(Method(False, own), self.documents))[0] for own in ({}, preferences)
         )
         preferences, best = (preferences, chosen) if fmean(chosen) > fmean(default) else ({}, default)
-        if self.config.summarizer.instruction or (trained and self.taught and not self.checker):
+        if self.policy.summarizer.settings.instruction or (trained and self.taught and not self.checker):
             return Method(True, preferences)  # editing follows no instruction
         if not (trained and self.checker):
             return Method(False, preferences)
@@ -92,6 +93,8 @@ def hand_over(referee: Referee, kept: int | None, preferences: Preferences, run:
         said = [f"The run hands over {which}. Their worth {on} is {best:.3f}, and the start's is {start:.3f}."]
     else:
         referee.policy.go_back()
+        if not follows_instructions(referee.config.start.model):  # nor has it learnt one
+            referee.policy.summarizer.configure(instruction=None)
         said = [f"Nothing beat the starting model {on}, so the run hands over the start."]
     method = referee.method(preferences, trained)
     how = "edits the document's own sentences" + (
