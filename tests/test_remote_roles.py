@@ -77,6 +77,19 @@ def test_only_a_plain_yes_passes_a_sentence(model_server, capsys):
     assert len(model_server.requests) == len(replies) and "ran aground" in model_server.requests[0]["texts"]["evidence"]
 
 
+def test_verify_prints_no_sentence_that_the_checker_rejects(model_server):
+    def reply(request):
+        texts = request["texts"]
+        if "claim" in texts:
+            return "No" if "Pirates" in texts["claim"] else "Yes"
+        return "" if "Bob" in texts["document"] else "The ferry to Orm was stranded. Pirates came."
+
+    model_server.reply = reply
+    summary, missing = selfsum.summarize([NEWS, TALK], M, verify=True, checker=M, words=8)
+    assert (summary, missing) == ("The ferry to Orm was stranded.", "")
+    assert summary.sentences[0]["evidence"][0]["text"] == "The ferry to Orm ran aground at dawn."
+
+
 def test_serve_uses_the_server_in_both_roles(model_server, monkeypatch, capsys):
     def run(server, sockets):
         with TestClient(server.config.app, "http://127.0.0.1") as client:

@@ -183,7 +183,7 @@ def _instructed(model: str | PathLike[str] | None, settings: dict[str, Any]) -> 
 
 
 def _by_server(model: str, size: int, settings: dict[str, Any]) -> Job:
-    asked = _Asked.of({"long_documents": "whole"} | settings)
+    asked = _Asked.of({"long_documents": "whole", **checking_for(drafts=True)} | settings)
     taken = {"words", "instruction", "verify", *(CheckerSettings if asked.verify else DeviceSettings).names()}
     if idle := settings.keys() - taken - {"long_documents" * (asked.long_documents == "whole")}:
         raise SelfsumError(f"{min(idle)} has no effect with {model}{'' if asked.verify else ' and no --verify'}.")

@@ -17,9 +17,11 @@ from ..errors import say
 from .streaming import Job
 from ..models.exported import fingerprint
 from ..models.remote import Remote
+from ..settings import given
 from ..text.words import split_units
 from ..writing.editing import unchanged
 from ..writing.remote_writer import remote_summaries
+from ..writing.revising import revised
 
 # %% ../../nbs/lib/inference/remote_job.ipynb #cb84ddd4
 class RemoteSummarizing(Job):
@@ -36,16 +38,18 @@ class RemoteSummarizing(Job):
         for text, (summary, problem) in zip(texts, answers, strict=True):
             if len(split_units(text)) <= len(split_units(summary)):
                 summary = unchanged(text)
-            result: Row = {"summary": summary} | ({"problem": problem} if problem else {})
-            results.append(result)
+            elif summary and self.checker:
+                summary = revised(text, summary, self.words, self.checker)
+            checked = {"sentences": list(getattr(summary, "sentences", ()))} if self.checker else {}
+            results.append({"summary": summary, **checked, **given(problem=problem)})
             counts.update([problem] if problem else [] if text.strip() else ["blank"])
         return results
 
     def terms(self) -> dict[str, Any]:
         own = {"model": self.remote.name, "words": self.words, "instruction": self.instruction, "batch_size": self.size}
-        return own | (
-            asdict(self.checker.settings) | {"checker": fingerprint(self.checker.name)} if self.checker else {}
-        )
+        if self.checker:
+            own |= asdict(self.checker.settings) | {"checker": fingerprint(self.checker.name)}
+        return own
 
     def conclude(self, counts: Counter[str]) -> None:
         if blank := counts["blank"]:
