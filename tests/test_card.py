@@ -5,6 +5,7 @@ import shutil
 from huggingface_hub import metadata_load
 
 from selfsum.models.kinds import load_summarizer
+from selfsum.report.page import Report
 
 
 def test_the_base_and_its_licence_pass_from_the_hub_through_each_stage(bart, tmp_path, monkeypatch):
@@ -22,6 +23,14 @@ def test_the_base_and_its_licence_pass_from_the_hub_through_each_stage(bart, tmp
             metadata_load(tmp_path / name / "README.md").items()
             >= {"base_model": "maker/base", "license": "mit"}.items()
         )
+
+
+def test_a_trained_model_carries_its_reports_table(trained):
+    results = (trained.model / "README.md").read_text(encoding="utf-8").split("## Results")[1]
+    rows = [
+        line for line in str(Report(trained)).splitlines() if line.startswith(("4 test documents", "ROUGE", "Words"))
+    ]
+    assert len(rows) >= 3 and all(row in results for row in rows)
 
 
 def test_a_local_base_with_a_broken_card_gives_neither(bart, tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
@@ -240,6 +241,17 @@ def test_chapter_7_compares_a_run_with_its_start(chapter, trained, tmp_path):
     assert list(lengths) == ["before", "after", "after*", "after†", "lead-1", "lead-3"]
     assert lengths["lead-1"] < lengths["lead-3"] and {record["documents"] for record in records} == {"3"}
     assert "rougeLsum" in (tmp_path / "tables/table_a.tex").read_text("utf-8")
+
+
+def test_chapter_7_takes_no_single_seed_as_its_baseline(chapter, trained, tmp_path):
+    edited = {"seed": 5, "fingerprints": trained.config["fingerprints"] | {"edits": {"Trainer": "abc"}}}
+    for name, changes in {"one": {}, "two": {"seed": 9}, "edited": edited}.items():
+        config = shutil.copytree(trained.folder, tmp_path / name) / "config.json"
+        config.write_text(json.dumps(trained.config | changes), encoding="utf-8")
+    counts = dict(documents=2, length_controls=False, metrics="rouge", out="tables")
+    *_, recipes = chapter("07_summeval.ipynb", systems="one, two, edited", **counts).tables
+    assert read_csv(tmp_path / "tables/table_a.csv")[0]["system"] == "start"
+    assert recipes[0][1] == "one (2 seeds)" and recipes[0][2].startswith("edited")
 
 
 def test_chapter_8_builds_a_study_of_a_run_and_then_analyses_its_ratings(chapter, trained, rows, tmp_path):

@@ -112,7 +112,7 @@ def test_serve_uses_the_server_in_both_roles(model_server, monkeypatch, capsys):
 
 def test_a_run_keeps_its_checkers_answers_and_its_instruction(model_server, tiny, tmp_path):
     settings = tiny | dict(updates=1, batch_size=2, test_documents=0, warm_start_documents=1, validation_documents=1)
-    run = selfsum.train("sample", out=tmp_path / "run", checker=M, instruction="the cause", **settings)
+    run = selfsum.train("sample", out=tmp_path / "run", checker=M, teacher=M, instruction="the cause", **settings)
     assert len(list((run.folder / "answers").iterdir())) == len(model_server.requests) > 0
     assert run.config["instruction"] == load_summarizer(run.folder).settings.instruction == "the cause"
     assert selfsum.summarize(TALK, run.folder, instruction="the cause") == selfsum.summarize(TALK, run.folder)

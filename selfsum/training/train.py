@@ -22,7 +22,7 @@ from ..data.sources import SourceSettings, name_rows
 from ..errors import SelfsumError, say
 from ..metrics.base import DEFAULTS
 from ..metrics.evaluation import allowed_metrics, evaluate_rows, metric_names
-from ..models.card import own_settings, public_name, stored_settings
+from ..models.card import add_results, own_settings, public_name, stored_settings
 from ..models.devices import memory_advice, on_device
 from ..models.instruction import follows_instructions
 from ..models.kinds import load_summarizer
@@ -220,6 +220,7 @@ def _train(config: TrainConfig, corpus: Corpus, run: Run, functions: Mapping[str
         policy.save(run.model, history)
     if rows:
         compare(trainer, rows, paid_by, judges, run, others)
+        add_results(run.model, str(Report(run)).rpartition("\n\n")[2])
     run.finish(kept)
 
 # %% ../../nbs/lib/training/train.ipynb #39fd66af
