@@ -21,19 +21,19 @@ website:
         contents:
           - guides/tutorial.qmd
           - guides/data.qmd
+          - guides/summarizing.qmd
+          - guides/checking.qmd
+          - guides/language-models.qmd
+          - guides/serving.qmd
           - guides/commands.qmd
           - guides/settings.qmd
-          - guides/checking.qmd
-          - guides/summarizing.qmd
-          - guides/serving.qmd
-          - guides/models.qmd
-          - guides/language-models.qmd
-          - guides/hardware.qmd
-          - guides/reproducing.qmd
           - guides/runs.qmd
+          - guides/models.qmd
+          - guides/hardware.qmd
           - guides/metrics.qmd
           - guides/rating.qmd
           - guides/apps.qmd
+          - guides/reproducing.qmd
           - guides/results.qmd
           - guides/contributing.qmd
       - section: API

@@ -5,6 +5,7 @@ import inspect
 import json
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import MISSING, Field, fields
 from itertools import takewhile
 from pathlib import Path
@@ -47,13 +48,11 @@ SECTIONS = {
     ),
     "Writing summaries": (
         "models.summarizer",
-        "What you leave out is taken from the model, if selfsum trained it. To ask for a length, set `words` alone: "
-        "50 words make about two or three sentences.",
+        "What you leave out is taken from the model, if selfsum trained it. To ask for a length, set `words` alone.",
     ),
     "Verified and long summaries": (
         "inference.jobs writing.composing",
-        "With `verify`, or for `whole` documents, a model's summary is [made](summarizing.qmd) from its drafts. "
-        "`verify` also takes the checker's settings, and for drafts raises its default `threshold` to 0.8.",
+        "These shape a summary that is [made from a model's drafts](summarizing.qmd#verified-sentences).",
     ),
     "The checker": (
         "checking.checker checking.entailer",
@@ -65,14 +64,12 @@ SECTIONS = {
     ),
     "Reinforcement learning": (
         "rl.loop rl.reinforce rl.policy models.sampling rl.self_critical rl.baselines",
-        "Each *update* samples summaries of a batch of documents, scores them with the reward, and makes the "
-        "better ones likelier ([chapter 6](../06_rl.ipynb)). A token's *return* is its own reward and the "
-        "discounted rewards of the tokens after it ([chapter 3](../03_reinforce.ipynb)).",
+        "A token's *return* is its reward and the discounted rewards after it ([chapter 3](../03_reinforce.ipynb)).",
     ),
     "The predictor and its reward": (
         "reward.predictor models.predictor reward.masks",
-        "The *predictor* reads a summary and predicts its document. A *mask* hides some tokens of the summary, and "
-        "they earn as much as the prediction then suffers ([chapter 4](../04_reward.ipynb)).",
+        "A *mask* hides some tokens of the summary, and they earn as much as the prediction of the document then "
+        "suffers ([chapter 4](../04_reward.ipynb)).",
     ),
     "Training for true summaries": (
         "reward.gate reward.guards",
@@ -81,8 +78,7 @@ SECTIONS = {
     ),
     "Other rewards": (
         "reward.registry reward.reference reward.support",
-        "[Commands](commands.qmd) lists the rewards. `support` says how far each word follows from the document "
-        "([chapter 11](../11_metric.ipynb)).",
+        "[Rewards by name](../lib/reward/registry.ipynb) lists them.",
     ),
     "Supervised training": (
         "sft.trainer",
@@ -105,12 +101,9 @@ description: The type, default and meaning of every setting
 
 <!-- Written by scripts/list_settings.py. Edit the comments on the settings' declarations, and run `make export`. -->
 
-A setting has one name everywhere: after `--set`, as a keyword in Python, in a `--config` file and in a chapter's
-`overrides` ([examples](commands.qmd#settings)). `selfsum COMMAND --help` lists a command's flags, which include the
-commonest settings and the names of its input, model and output.
-
-`train` and `finetune` start from a *preset*, whose values replace the defaults. Where the preset `quick` does so for a
-file of your own, its value stands below the default. A run's `config.json` has the values that it used.
+A setting has [one name everywhere](commands.qmd#settings), and the commonest are also flags. `train` and `finetune`
+start from a *preset*, whose values replace the defaults. Where `quick` does so for a file of your own, its value stands
+below the default.
 """
 
 
@@ -146,15 +139,30 @@ def shown(value: Any) -> str:
     return f"`{'none' if value is None else value if isinstance(value, str) else json.dumps(value)}`"
 
 
+def commands_of(kind: type[Settings]) -> list[str]:
+    return [command for command, kinds in COMMANDS.items() if any(issubclass(own, kind) for own in kinds)]
+
+
 def row(kind: type[Settings], setting: Field[Any], quick: dict[str, dict[str, Any]]) -> str:
     name, default = setting.name, setting.default if setting.default_factory is MISSING else setting.default_factory()
-    commands = [command for command, kinds in COMMANDS.items() if any(issubclass(own, kind) for own in kinds)]
-    defaults = [] if default is MISSING else [shown(default)]
+    commands, defaults = commands_of(kind), [] if default is MISSING else [shown(default)]
     for command in commands:
         if (value := quick.get(command, {}).get(name, default)) != default:
-            defaults.append(f"{'quick ' * (command != 'compare')}{command}: {shown(value)}")
+            both = {"train", "finetune"} <= {*commands}
+            label = command if command == "compare" else f"quick {command}" if both else "quick"
+            defaults.append(f"{label}: {shown(value)}")
     cells = [described(get_type_hints(kind)[name], setting.metadata.get("bounds")), "<br>".join(defaults)]
-    return f"| `{name}` | {meaning(kind, name)} | {' | '.join(cells)} | {', '.join(commands)} |"
+    return f"| `{name}` | {meaning(kind, name)} | {' | '.join(cells)} |"
+
+
+def tables(kinds: list[type[Settings]], quick: dict[str, dict[str, Any]]) -> Iterator[str]:
+    "The settings that `kinds` declare, in one table for each set of commands that takes them."
+    rows: dict[tuple[str, ...], list[str]] = {}
+    for kind in kinds:
+        rows.setdefault(tuple(commands_of(kind)), []).extend(row(kind, own, quick) for own in declared(kind))
+    for commands, lines in rows.items():
+        header = f"For {', '.join(commands)}:\n\n| Setting | Meaning | Type | Default |\n|---|---|---|---|"
+        yield "\n".join([header, *lines, ""])
 
 
 def settings_page() -> str:
@@ -164,15 +172,14 @@ def settings_page() -> str:
         "compare": _USUAL,
     }
     del quick["train"]["precision"], quick["train"]["preset"], quick["train"]["dataset"]  # the first goes by processor
-    by_module: dict[str, list[str]] = {}
+    by_module: dict[str, list[type[Settings]]] = {}
     for kind in dict.fromkeys(base for kinds in COMMANDS.values() for own in kinds for base in own.__mro__[-2::-1]):
-        for setting in declared(kind):
-            by_module.setdefault(kind.__module__.removeprefix("selfsum."), []).append(row(kind, setting, quick))
+        if declared(kind):
+            by_module.setdefault(kind.__module__.removeprefix("selfsum."), []).append(kind)
     parts = [OPENING]
     for title, (modules, introduction) in SECTIONS.items():
-        rows = "\n".join(line for module in modules.split() for line in by_module.pop(module))
-        header = "| Setting | Meaning | Type | Default | Commands |\n|---|---|---|---|---|"
-        parts.append(f"## {title}\n\n{introduction}\n\n{header}\n{rows}\n")
+        kinds = [kind for module in modules.split() for kind in by_module.pop(module)]
+        parts += [f"## {title}\n\n{introduction}\n", *tables(kinds, quick)]
     if by_module:
         raise SystemExit(f"Add {' and '.join(by_module)} to a section in scripts/list_settings.py.")
     return "\n".join(parts)

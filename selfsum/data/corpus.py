@@ -99,13 +99,15 @@ def report_cut(
     read: Callable[[str], Any] | None = None,  # gives the tokens of a document that `reader` sees
     remedy: str = "",  # said if any document is cut
 ) -> float:
-    "Say and return the share of `documents` whose end `reader` does not see."
+    "Return the share of `documents` whose end `reader` does not see, and say it unless it is 0."
     first, documents = "the first " * (len(documents) > _MEASURED), documents[:_MEASURED]
     cut = list(filter(cuts, documents))
+    if not cut:
+        return 0.0
     share = len(cut) / len(documents)
     notice = f"The {reader}'s length limit cuts {len(cut):,} of {first}{len(documents):,} documents ({share:.1%})."
-    if cut and read:
+    if read:
         lost = sum(len(text) - max((end for _, end in read(text).spans), default=0) for text in cut)
         notice += f" It reads {1 - lost / sum(map(len, documents)):.0%} of all the text."
-    say(f"{notice} {remedy}" if cut and remedy else notice)
+    say(f"{notice} {remedy}".rstrip())
     return share

@@ -186,18 +186,17 @@ _warned: WeakSet[Any] = WeakSet()
 
 
 def check_readable(tokenizer: Any, texts: Sequence[str], role: str) -> None:
-    "Refuse `texts` if most of their letters are unknown to `tokenizer`, and say so once if some are."
+    "Refuse `texts` if most of their letters are unknown to `tokenizer`, and say so once if one in a thousand is."
     letters, lost, example = 0, 0, ""
     for text in (text[:2000] for text in texts) if tokenizer.unk_token_id is not None else ():
         _, ids, _, spans = tokenize(tokenizer, text, frame=([], []))
         unknown = "".join(text[a:b] for i, (a, b) in zip(ids, spans, strict=True) if i == tokenizer.unk_token_id)
         unread = "".join(filter(str.isalpha, unknown))
         letters, lost, example = letters + sum(map(str.isalpha, text)), lost + len(unread), example or unread[:1]
-    if not lost:
+    if not lost or 1000 * lost < letters:
         return
-    share = f"{lost / letters:.1%}" if 1000 * lost >= letters else "under 0.1%"
     notice = (
-        f"The {role} reads {share} of the text's letters, such as {example!r}, as unknown tokens. "
+        f"The {role} reads {lost / letters:.1%} of the text's letters, such as {example!r}, as unknown tokens. "
         "A model for many languages, such as Qwen/Qwen3-0.6B, reads them all."
     )
     if 2 * lost > letters:

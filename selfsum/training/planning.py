@@ -152,6 +152,9 @@ def plan_training(
         given = values
     else:
         values, changes = rl_values(given, functions)
+        usual = rl_values({name: given[name] for name in ("preset", "dataset")}, {})[0]  # which is no news
+        changes = {name: change._replace(before=usual[name]) for name, change in changes.items()}
+        changes = {name: change for name, change in changes.items() if change.before != change.after}
         for reason, cleared in role_values(filed, named):
             changes |= {name: Change(reason, filed[name], None) for name in cleared if filed[name] and not given[name]}
     resumed = _resumed(values, given, run, "rl")

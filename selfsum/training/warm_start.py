@@ -32,8 +32,8 @@ def _backward(summarizer: Summarizer, batch: Pairs, micro_batch_size: int) -> No
     examples = [(document, summarizer.target(document, draft)) for document, draft in batch]
     count, mine = sum(len(target) for _, target in examples), share(examples)
     lengths = [len(summarizer.read(document).ids) for document, _ in mine]
-    if summarizer.model.device.type == "cpu":  # it is fastest with what fits in its cache
-        micro_batch_size = min(micro_batch_size, max(512 // max([1, *lengths]), 1))
+    if summarizer.model.device.type == "cpu":  # more tokens at once take memory, and are no faster
+        micro_batch_size = min(micro_batch_size, max(2048 // max([1, *lengths]), 1))
     for some in like_lengths(lengths, micro_batch_size):
         documents, targets = zip(*(mine[i] for i in some), strict=True)
         with summarizer.settings.autocast():
