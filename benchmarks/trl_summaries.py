@@ -29,8 +29,9 @@ from selfsum.rl.loop import Trainer
 from selfsum.rl.policy import Policy
 from selfsum.runs.folder import Run
 from selfsum.training.configs import TrainConfig
+from selfsum.training.drafts import drafts
 from selfsum.training.planning import plan_training
-from selfsum.training.warm_start import drafts, imitate
+from selfsum.training.warm_start import anchor
 
 trl = import_trl()
 
@@ -70,7 +71,7 @@ class Clock(transformers.TrainerCallback):
 
 def warm_start(config: TrainConfig, documents: list[str], run: Run) -> str:
     policy = Policy(load_summarizer(config.start.model, **config.summarizer.writing), config.rl)
-    imitate(policy, drafts(config, documents, run), config.warm_start, config.rl)
+    anchor(policy, drafts(config, documents, policy.summarizer, None, run), config.warm_start, config.rl, run)
     policy.save(run.model, f"{config.start.model} after a warm start.")
     return str(run.model)
 

@@ -58,6 +58,16 @@ def test_each_guard_by_hand():
     assert guarded("a b c d e", document="x " * 10 + "a b c d e")[0] == [1, 1, 1, 1, -2]
 
 
+def test_the_guards_count_chinese_as_the_metrics_do():
+    def fines(summary):
+        flat = Rewards([Span(i, i + 1, 1.0) for i in range(len(summary))])
+        return {reason for *_, reason in guard(flat, "-", summary, False, 8, GuardSettings()).fines}
+
+    assert fines("旧桥将于五月关闭。") == set()
+    assert fines("旧桥。") == {"too short"}
+    assert fines("旧桥将于五月关闭，因为工人要修理两根大梁。") == {"too long"}  # noqa: RUF001
+
+
 def test_habits_of_an_empty_summary_are_zero():
     assert set(habits("A document.", " ").values()) == {0}
 

@@ -6,9 +6,8 @@
 __all__ = ['TRUTH_JUDGE', 'passed']
 
 # %% ../../nbs/lib/report/truth_judge.ipynb #58aba28a
+import re
 from collections.abc import Callable, Sequence
-
-import regex
 
 from ..checking.evidence import indexed
 from ..checking.quotations import claims
@@ -23,7 +22,7 @@ def _premise(text: str, claim: str) -> str:
     cover = index.cover(plain(claim), 120)
     if not index.labels:
         return index.text(cover)
-    return regex.sub(r"(?i)\bDM\b", "direct message", index.spoken(index.context(claim, cover, 240)))
+    return re.sub(r"(?i)\bDM\b", "direct message", index.spoken(index.context(claim, cover, 240)))
 
 
 def passed(judge: Callable[[Sequence[tuple[str, str]]], list[float]], document: str, summary: str) -> list[bool]:

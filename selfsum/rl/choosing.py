@@ -54,6 +54,6 @@ def learn_preferences(reward: Reward, documents: Sequence[str]) -> Preferences:
         tilts = (x @ theta).split(list(map(len, paid)))
         log_p = torch.cat([(start + tilt).log_softmax(0) for start, tilt in zip(starts, tilts, strict=True)])
         optimizer.zero_grad()
-        (log_p.exp() @ (_BETA * (log_p - torch.cat(starts)) - gains)).backward()  # type: ignore[no-untyped-call]
+        (log_p.exp() @ (_BETA * (log_p - torch.cat(starts)) - gains)).backward()
         optimizer.step()
     return {name: round(value, 4) for name, value in zip(names, theta.tolist(), strict=True)}

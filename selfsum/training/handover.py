@@ -66,7 +66,7 @@ class Referee:
     def write(self, method: Method, documents: Sequence[str]) -> Sequence[str]:
         "What `summarize` would write."
         settings = self.config.gate.part(EntailerSettings, "checker") | checking_for(method.drafts)
-        checker = _loaded(CheckerSettings(checker=self.checker, **settings)) if self.checker else None
+        checker = _loaded(CheckerSettings.of({"checker": self.checker, **settings})) if self.checker else None
         return method.write(documents, self.words, checker, self.policy.summarizer)
 
     def method(self, preferences: Preferences, trained: bool) -> Method:
