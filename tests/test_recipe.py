@@ -9,6 +9,7 @@ from test_train import same_weights
 
 import selfsum
 from selfsum import SelfsumError
+from selfsum.apps import server
 from selfsum.checking.checker import Checker
 from selfsum.data.output import write_rows
 from selfsum.models.kinds import load_summarizer
@@ -47,7 +48,7 @@ def test_the_presets_fine_no_copying_and_pay_for_the_whole_document(preset):
     assert config.reward.long_documents == "windows" and config.report.do_no_harm and config.warm_start.anchors
 
 
-def test_a_run_that_beats_nothing_hands_over_its_start(quick, rows, capsys):
+def test_a_run_that_beats_nothing_hands_over_its_start(quick, rows, capsys, monkeypatch):
     run = selfsum.train("sample", **quick | {"learning_rate": 1.0, "test_documents": 2})
     assert said(run)["update"] is None and "hands over the start" in capsys.readouterr().err
     assert same_weights(run.model, quick["model"]) and "unchanged" in (run.model / "README.md").read_text()
@@ -60,6 +61,11 @@ def test_a_run_that_beats_nothing_hands_over_its_start(quick, rows, capsys):
     Method(False, {}).save(run.model)
     assert selfsum.summarize(long, run, checker=checker) == selfsum.summarize(long, words=8, checker=checker)
     assert selfsum.summarize(long, run, verify=False) != summary
+
+    Method(True, {}).save(run.model)
+    monkeypatch.setattr(server, "create_app", lambda job, *_: job)
+    served = server.load_app(str(run.folder), checker=checker, threshold=0.25)
+    assert (served.checker.settings.checker, served.checker.threshold) == (str(checker), 0.25)
 
 
 def test_the_best_validation_is_handed_over_and_resuming_changes_nothing(quick, monkeypatch, tmp_path):

@@ -36,7 +36,7 @@ from ..data.files import SUFFIXES, FileSettings, Row, read_rows
 from ..data.markup import Shown
 from ..data.reading import read_upload
 from ..errors import SelfsumError, say
-from ..inference.jobs import Checking, Summarizing, summary_job
+from ..inference.jobs import Checking, Summarizing, summary_job, verifies
 from ..inference.streaming import Job
 from ..models.devices import DeviceSettings
 from ..models.remote import ServerFailure, asking
@@ -131,6 +131,7 @@ def create_app(summarizing: Job, checking: Checking | None, settings: ServerSett
     for kind in (RequestValidationError, SelfsumError):
         app.add_exception_handler(kind, _refused)
     queues, reading = [Batcher(), Batcher(), Batcher()], asyncio.Lock()  # PDFium allows one thread at a time
+    any_length = hasattr(summarizing, "words") and not getattr(summarizing, "summarizer", None)
     refusals = {status: {"model": Refusal} for status in (400, 413, 415, 422, 429, 502)}
     api: dict[str, Any] = {"responses": refusals, "response_model_exclude_none": True}
 
@@ -171,14 +172,14 @@ def create_app(summarizing: Job, checking: Checking | None, settings: ServerSett
     @app.get("/page/about", include_in_schema=False)
     def about() -> Row:
         examples = read_rows(str(files("selfsum") / "data" / "sample" / "validation.jsonl"))
-        offers = {"lengths": hasattr(summarizing, "words"), "caution": checking and checking.checker._caution}
+        offers = {"lengths": any_length, "caution": checking and checking.checker._caution}
         return offers | {"examples": examples, "suffixes": SUFFIXES, "bytes": size, "rows": most}
 
     @app.post("/page/review", include_in_schema=False)
     async def review(request: Request, pasted: Annotated[Pasted, Body(embed=True)]) -> Row:
         row = {"document": Shown(pasted.document) if pasted.from_file else pasted.document, "summary": pasted.summary}
         job: Any = checking if pasted.summary else copy(summarizing)
-        if pasted.words and hasattr(job, "words"):
+        if pasted.words and any_length and not pasted.summary:
             job.words = pasted.words
         row |= await answer(request, job, row)
         return {"summary": row["summary"], "problem": row.get("problem"), "verdicts": shown(as_check(row))}
@@ -198,7 +199,7 @@ def load_app(model: str | None, **settings: Any) -> FastAPI:
     serving, settings = split(settings, ServerSettings)
     limits, (checking, device, others) = ServerSettings(**serving), split(settings, CheckerSettings, DeviceSettings)
     checks = convert("checker", settings.get("checker", ""), str | None) is not None
-    if not convert("verify", settings.get("verify", model is None), bool):
+    if not verifies(model, settings):
         settings = device | others
     job = summary_job(model, **settings)
     if isinstance(job, Summarizing) and job.asked.long_documents == "cut":

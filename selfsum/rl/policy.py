@@ -28,8 +28,8 @@ from ..settings import bounded
 class PolicySettings(SamplerSettings):
     samples: int = bounded(1, 1)  # summaries sampled for each document
     freeze_encoder: bool = False  # train only the decoder, if the model has an encoder
-    # train small LoRA adapters of this rank, or with 0 the weights themselves; None is 8 for a decoder-only model, else
-    # 0
+    # train small LoRA adapters of this rank, or with 0 the weights themselves; None is 8 for a decoder-only model or
+    # for 16-bit or 4-bit `weights`, and else 0
     lora_rank: int | None = bounded(None, 0)
     # save memory by computing activations again, at the cost of one more forward pass
     gradient_checkpointing: bool = False

@@ -65,8 +65,8 @@ class SFTSettings(SummarizerSettings, MaskTokenSettings, PointerSettings, Seeded
     # how new position vectors are filled if `max_document_tokens` exceeds what the model has
     position_init: PositionInit = "copy"
     compile: bool = False  # use `torch.compile`, on a CUDA GPU only; this is untested
-    # train small LoRA adapters of this rank, or with 0 the weights themselves; None is 8 for a decoder-only model, else
-    # 0
+    # train small LoRA adapters of this rank, or with 0 the weights themselves; None is 8 for a decoder-only model or
+    # for 16-bit or 4-bit `weights`, and else 0
     lora_rank: int | None = bounded(None, 0)
     # save memory by computing activations again, at the cost of one more forward pass
     gradient_checkpointing: bool = False
