@@ -1162,6 +1162,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'selfsum/models/devices.py'),
                                         'selfsum.models.devices.on_device': ( 'lib/models/devices.html#on_device',
                                                                               'selfsum/models/devices.py'),
+                                        'selfsum.models.devices.release_memory': ( 'lib/models/devices.html#release_memory',
+                                                                                   'selfsum/models/devices.py'),
                                         'selfsum.models.devices.unusable_gpu': ( 'lib/models/devices.html#unusable_gpu',
                                                                                  'selfsum/models/devices.py')},
             'selfsum.models.exported': { 'selfsum.models.exported.Exported': ( 'lib/models/exported.html#exported',

@@ -23,6 +23,7 @@ from torch import Tensor
 from ..data.order import batch_indices
 from ..errors import SelfsumError, progress, say
 from ..metrics.habits import habits
+from ..models.devices import release_memory
 from ..reward.guards import Guarded, GuardSettings
 from ..reward.spans import Reward, Rewards, align, paid
 from ..reward.wrapper import Batch, Wrapper
@@ -235,7 +236,9 @@ def fit(
         return keeps and keep_if_best(run, trainer.update, value, trainer.state()["weights"])
 
     def validate(log: Log) -> bool:
+        release_memory()
         values, samples = trainer.validate(*validation)
+        release_memory()
         if writes:
             log(trainer.update, "validation", values := values | {**monitor([own["summary"] for own in samples])})
             run.append("samples", samples[:SHOWN_SAMPLES])
@@ -258,6 +261,7 @@ def fit(
         bar = progress(None, "Training", initial=trainer.update, total=settings.updates, unit="update", smoothing=0)
         with bar, stop_requests() as stop:
             while trainer.update < settings.updates:
+                release_memory()
                 values = trainer.step(*train)
                 log(trainer.update, "train", values)
                 if values["skipped"]:

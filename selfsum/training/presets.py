@@ -93,9 +93,13 @@ _QUICK_RL: Table = {
     **dict(words=50, summarizer_max_document_tokens=512, warm_start_documents=480, warm_start_epochs=1),
     **dict(warm_start_learning_rate=5e-4, long_documents="windows", judge_long_documents="windows", shortlist=4096),
     **dict(checker=DEFAULT_CHECKER, gate_fine=0.01, max_copied_words=None, whole_sentences=True),
-    **dict(algorithm="leave-one-out", updates=24, batch_size=3, samples=4, temperature=0.7, gamma=0.9),
-    **dict(learning_rate=1e-4, kl_target=0.1, validate_every=12, validation_documents=24, test_documents=100),
-    **dict(do_no_harm=True, choosing_documents=96),
+    **dict(algorithm="leave-one-out", updates=12, batch_size=6, samples=4, temperature=0.7, gamma=0.9),
+    **dict(learning_rate=3e-5, kl_target=0.1, validate_every=12, validation_documents=24, test_documents=50),
+    **dict(do_no_harm=True, choosing_documents=48),
+}
+_QUICK_SAMPLE: Table = {
+    **dict(words=40, warm_start_epochs=2, updates=2, batch_size=3),
+    **dict(validation_documents=8, choosing_documents=12),
 }
 _STRONG_MODEL: Table = {
     **dict(model="HuggingFaceTB/SmolLM2-1.7B-Instruct", max_document_tokens=2048, max_new_tokens=128),
@@ -136,7 +140,7 @@ RL: dict[tuple[str, ...], Table] = {
     ("plain", "letter-t"): _PLAIN_LETTER,
     ("quick",): _QUICK_RL,
     ("quick", "xsum"): dict(words=40, warm_start_documents=240),
-    ("quick", "sample"): dict(words=40, warm_start_epochs=3, updates=8, validate_every=8),
+    ("quick", "sample"): _QUICK_SAMPLE,
     ("strong",): _STRONG_RL,
     ("strong", "xsum"): dict(words=40),
     ("strong", "sample"): dict(words=40),

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..data.order import batch_indices, like_lengths
 from ..errors import progress
+from ..models.devices import release_memory
 from ..models.length import token_limits
 from ..models.summarizer import Summarizer
 from ..rl.loop import RLSettings
@@ -68,11 +69,11 @@ def imitate(
                 )
             if torch.nn.utils.clip_grad_norm_(weights.values(), 1.0).isfinite():
                 optimizer.step()
-            if any(gathered([stop.is_set()])):
-                if not rank():
-                    save_checkpoint(
-                        run, {"step": step, "optimizer": optimizer.state_dict(), **_of(weights)}, "imitating"
-                    )
+            release_memory()
+            stopping = any(gathered([stop.is_set()]))
+            if not rank() and (stopping or (step % rl.checkpoint_every == 0 and step < steps)):
+                save_checkpoint(run, {"step": step, "optimizer": optimizer.state_dict(), **_of(weights)}, "imitating")
+            if stopping:
                 raise from_first(None) or Stopped(run, 0)  # the others wait for the save
     optimizer.zero_grad()
     if not rank():
