@@ -87,11 +87,11 @@ def test_prompts_change_with_words_alone(gpt2, t5, make_model):
 @pytest.mark.parametrize(
     ("settings", "words", "gated"),
     [
-        ({"dataset": "sample"}, 25, True),
-        ({"dataset": "xsum", "preset": "quick"}, 25, True),
+        ({"dataset": "sample"}, 40, True),
+        ({"dataset": "xsum", "preset": "quick"}, 40, True),
         ({"dataset": "cnndm", "preset": "quick"}, 50, True),
-        ({"dataset": "sample", "checker": None}, 25, False),
-        ({"dataset": "sample", "reward": "rouge"}, 25, True),
+        ({"dataset": "sample", "checker": None}, 40, False),
+        ({"dataset": "sample", "reward": "rouge"}, 40, True),
         ({"dataset": "sample", "preset": "plain"}, None, False),
         ({"dataset": "xsum.csv"}, 50, True),
         ({"dataset": "xsum", "preset": "thesis"}, None, False),

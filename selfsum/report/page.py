@@ -58,7 +58,7 @@ class Comparison:
     def _rows(verdict: Verdict) -> list[list[tuple[str, str, str]]]:
         "The header and each measure, in cells of a value, its change and the verdict on that."
         bases = {name: f"change from {base}" for name, base in verdict.base.items()}
-        tested = f"{len(verdict.comparison['documents'])} test documents"
+        bases[tested := f"{len(verdict.comparison['documents'])} test documents"] = "95% intervals"
         rows = [[(name, bases.get(name, ""), "") for name in (tested, *verdict.groups)]]
         for key, (label, _, _, digits, _) in MEANINGS.items():
             if verdict.values(key, verdict.rivals[0]).size:
