@@ -99,7 +99,7 @@ _QUICK_RL: Table = {
 }
 _QUICK_SAMPLE: Table = {
     **dict(words=40, warm_start_epochs=2, updates=2, batch_size=3),
-    **dict(validation_documents=8, choosing_documents=12),
+    **dict(validation_documents=6, choosing_documents=12, truth_documents=8, judge_long_documents="cut"),
 }
 _STRONG_MODEL: Table = {
     **dict(model="HuggingFaceTB/SmolLM2-1.7B-Instruct", max_document_tokens=2048, max_new_tokens=128),
