@@ -3,7 +3,7 @@ DATASET ?= sample
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 READY := .venv/.ready
 
-.PHONY: setup demo reproduce plan rehearse page test lint examples pytest export refresh readme docs
+.PHONY: setup demo reproduce plan rehearse page long long-chain long-rest reading claims exhibits test lint examples pytest export refresh readme docs
 
 setup: $(READY)
 
@@ -15,14 +15,47 @@ $(READY): settings.ini constraints.txt
 demo: $(READY)
 	.venv/bin/papermill --no-progress-bar nbs/06_rl.ipynb out.ipynb -p dataset sample -p lesson_updates 0
 
-# make reproduce [DATASET=xsum PRESET=thesis SIZES=scripts/sizes/small.json UNTIL=grid]; plan and rehearse take the same.
-REPRODUCE = .venv/bin/python scripts/reproduce.py "$(DATASET)" $(PRESET) $(if $(SIZES),--sizes "$(SIZES)") $(UNTIL:%=--until %)
+# make reproduce [DATASET=xsum PRESET=thesis SIZES=scripts/sizes/small.json UNTIL=grid ONLY=rl RECORDS=folder]
+# plan and rehearse take the same.
+REPRODUCE = .venv/bin/python scripts/reproduce.py "$(DATASET)" $(PRESET) $(if $(SIZES),--sizes "$(SIZES)") $(UNTIL:%=--until %) \
+	$(ONLY:%=--only %) $(if $(RECORDS),--records "$(RECORDS)")
 
 reproduce: $(READY)
 	$(REPRODUCE)
 
 plan rehearse page: $(READY)
 	$(REPRODUCE) --$@
+
+# The long run: two stages at a time, each on one thread. A stage that has left its record is passed over.
+KEPT := nbs/guides/records
+LONG := scripts/reproduce.py xsum thesis --records $(KEPT)
+SEEDED ?= paper letter-t letter-t.1 paper.1 letter-t.2
+
+long:
+	$(MAKE) long-chain
+	$(MAKE) long-rest
+
+long-chain: $(READY)
+	$(MAKE) --jobs 2 --keep-going $(KEPT)/summeval.json $(KEPT)/reward.json
+
+long-rest: $(READY)
+	$(MAKE) --jobs 2 --keep-going $(SEEDED:%=$(KEPT)/%.json)
+
+$(KEPT)/%.json:
+	OMP_NUM_THREADS=1 THP_MEM_ALLOC_ENABLE=1 .venv/bin/python $(LONG) --sizes scripts/sizes/long.json --only $*
+
+$(KEPT)/rl.json: | $(KEPT)/summarizer.json $(KEPT)/predictor.json
+$(KEPT)/summeval.json: | $(KEPT)/rl.json
+$(KEPT)/grid.json: | $(KEPT)/predictor.json
+$(KEPT)/data.json: | $(KEPT)/grid.json
+$(KEPT)/reward.json: | $(KEPT)/data.json
+
+reading: $(READY)
+	.venv/bin/python $(LONG) --labels "$(LABELS)" --reader "$(READER)"
+
+# The published page: its claims from the records, or its exhibits too, from the runs folder.
+claims exhibits: $(READY)
+	.venv/bin/python scripts/reproduce.py --publish $@
 
 # The three parts run side by side.
 test: $(READY)

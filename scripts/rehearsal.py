@@ -102,7 +102,8 @@ def stage_set(real: Home) -> Iterator[Home]:
     variables = {"SELFSUM_RUNS_DIR": str(root), "SELFSUM_DATA_DIR": str(root / "data"), "HF_HUB_OFFLINE": "1"}
     with patch.dict(os.environ, variables), chdir(models):
         home = Home.at(short_name(real.dataset), real.preset)
-        shutil.rmtree(home.folder, ignore_errors=True)
+        for folder in (home.folder, root / "records"):
+            shutil.rmtree(folder, ignore_errors=True)
         for other in homes_of(home):
             write_text(other.folder / "sizes.json", json.dumps(SIZES, indent=2))
         for job in (job for stage in stages(home) for job in stage.jobs):  # some lie in the other homes

@@ -2,23 +2,30 @@
 
 import csv
 import json
+import os
 import re
+import shutil
+import signal
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
+import nbformat
 import papermill
 import pytest
+import records
 import reproduce
 from conftest import ROOT
 
 from selfsum.data.corpus import load_corpus
+from selfsum.data.files import read_rows
 from selfsum.data.output import write_rows, write_text
 from selfsum.errors import SelfsumError
 from selfsum.human.building import open_study
 from selfsum.human.study import Question
 from selfsum.reproduction import cost as costs
 from selfsum.reproduction.chapter_folder import Home, read_sizes
+from selfsum.reproduction.claims import Claim, Contrast
 from selfsum.reproduction.exhibits import Line
 from selfsum.reproduction.page import write_page
 from selfsum.reproduction.sizes import GridSizes, SummevalSizes
@@ -53,6 +60,18 @@ def test_a_rehearsal_fills_every_table_that_needs_no_raters(warm_kernels, tmp_pa
     assert (config["batch_size"], config["beta"], config["estimator"]) == (16, 0.014, "exact")
     assert json.loads((root / "xsum-thesis/results/grid.json").read_bytes())["rewards"] == 288
 
+    kept = records.read(root / "records")
+    assert len(kept) == 15 and sum(own["cpu_seconds"] for own in kept) > 0
+    for claim in (claim for claim in records.CLAIMS.values() if claim.stage != "reading"):
+        (record,) = (own for own in kept if own["stage"] == claim.stage)
+        assert {test.judged([record])[0] for test in claim.tests} == {"undecided"}, claim.title
+        assert set(claim.beside) <= record["values"].keys()
+    assert str(tmp_path) not in str(kept) and "/" not in str([own["runs"] for own in kept])
+    assert all(type(n) is float for r in kept for by in r["values"].values() for own in by.values() for n in own)
+    assert "supported</span>" not in (root / "reproduction.html").read_text("utf-8")
+    to_read = [list(read_rows(root / f"xsum-thesis/reading/{name}.jsonl")) for name in ("SFT", "RL", "opening")]
+    assert {tuple(row) for rows in to_read for row in rows} == {("id", "document", "summary")}
+
 
 def test_an_empty_page_has_every_exhibit_and_says_how_to_make_it(tmp_path):
     page = write_page(tmp_path).read_text("utf-8")
@@ -75,12 +94,96 @@ def test_an_empty_page_has_every_exhibit_and_says_how_to_make_it(tmp_path):
         ((0.1, -0.1, 0.3, 20), "differs", "undecided"),
         ((-0.2, -0.3, -0.1, 20), "differs", "differs"),
         ((0.41, None, None, 3), "undecided", "undecided"),
+        ((0.41, None, None, 50), "undecided", "undecided"),
+        ((0.41, 0.41, 0.41, 50), "as published", "agrees"),
         ((float("nan"), None, None, 20), "undecided", "undecided"),
     ],
 )
 def test_verdicts(found, as_value, as_direction):
     line = Line("corpus", "system", "measure", "0.41")
     assert (line.value_of(found).verdict, line.direction_of(found, 1).verdict) == (as_value, as_direction)
+
+
+def test_a_setting_is_no_agreement():
+    assert [Line("", "", "beta").setting_of(own, 0.3).verdict for own in (0.3, 0.1)] == ["as published", "changed"]
+
+
+def changed_by(*seeds):
+    return [{"values": {"m": {"after": own, "before": [0] * len(own)}}} for own in seeds]
+
+
+@pytest.mark.parametrize(
+    ("seeds", "expects", "margin", "verdict"),
+    [
+        ([], "higher", 0, "not run"),
+        ([[1, 0] * 10], "higher", 0, "supported"),
+        ([[1, 0] * 10], "lower", 0, "refuted"),
+        ([[1, 2] * 9], "higher", 0, "undecided"),  # too few
+        ([[1, -1] * 50], "higher", 0.1, "undecided"),  # no sign of harm is no proof of none
+        ([[0] * 98 + [-1] * 2], "higher", 0.1, "supported"),
+        ([[0] * 70 + [-1] * 30], "higher", 0.1, "refuted"),
+        ([[0] * 70 + [1] * 30], "lower", 0.1, "refuted"),
+        ([[0] * 20], "lower", 0.1, "undecided"),
+        ([[0] * 60], "lower", 0.1, "supported"),
+        ([[1, 2] * 10, [0, 1] * 10], "higher", 0, "supported"),
+        ([[3, 4] * 10, [0, -1] * 10], "higher", 0, "undecided"),  # one seed disagrees
+    ],
+)
+def test_the_rule_of_the_claims(seeds, expects, margin, verdict):
+    assert Contrast("m", "after", "before", expects, margin).judged(changed_by(*seeds))[0] == verdict
+
+
+def test_a_claim_needs_all_its_tests_and_falls_with_one():
+    holds, fails = (Contrast("m", "after", "before", way) for way in ("higher", "lower"))
+    lacking, found = Contrast("other", "after", "before", "higher"), changed_by([1, 0] * 10)
+    verdicts = [Claim(*"abcdef", [holds, test]).verdict(found) for test in (holds, fails, lacking)]
+    assert verdicts == ["supported", "refuted", "undecided"]
+
+
+def test_the_published_claims_are_those_of_the_committed_records(tmp_path):
+    "If this fails, run `make claims`."
+    names = ("reproducing.qmd", "reproduction.html")
+    for name in names:
+        shutil.copy(records.GUIDES / name, tmp_path)
+    (tmp_path / "records").symlink_to(records.GUIDES / "records")
+    records.publish(tmp_path)
+    for name in names:
+        made, committed = (
+            re.sub('base64,[^"]*', "", (at / name).read_text("utf-8")) for at in (tmp_path, records.GUIDES)
+        )
+        assert made == committed and "This is a rehearsal" not in made
+    assert made.index("The claims</h2>") < made.index("The exhibits</h2>")
+    assert not any(record["rehearsal"] for record in records.read(records.GUIDES / "records"))
+
+
+def test_a_reading_is_asked_of_a_server_and_taken_from_a_file(model_server, tmp_path):
+    def reader(request):
+        shown = {tag[8:]: text for tag, text in request["texts"].items() if tag.startswith("summary_")}
+        label = dict(true=True, readable=True, main=True)
+        entries = {n: label | {"facts": [1, 2][: len(text.split())]} for n, text in shown.items()}
+        return json.dumps(entries or {"point": "It sails.", "facts": list("abcd")})
+
+    model_server.reply, home, labels = reader, Home.at("xsum", "thesis"), tmp_path / "labels.jsonl"
+    for name, summary in {"SFT": "Ferry.", "RL": "Ferry sails."}.items():
+        rows = [{"id": f"d{n}", "document": f"Ferry {n} sails.", "summary": summary} for n in range(40)]
+        write_rows(rows, home.folder / f"reading/{name}.jsonl")
+    command = ["xsum", "thesis", "--labels", str(labels), "--reader"]
+    reproduce.main([*command, "openai:m"])
+    page = records.section(home.folder.parent / "records")
+    assert re.findall(r'id="claim-([\w-]+)">[^<]*<span class="verdict supported', page) == ["reading"]
+    assert "facts, against SFT: +0.250" in page and "model-labelled by openai:m" in page and page.count("<img") == 1
+    assert "The stage grid has not run." in page
+    given = list(read_rows(labels))
+    for wrong, problem in [
+        (given[:-1], "on 39 of 40"),
+        ([row for row in given if row["id"] != "d0"], "on 39 of 40"),
+        ([*given, given[0]], "two labels"),
+        ([given[0] | {"facts": 3}], "Row 1"),
+        ([given[0] | {"true": "yes"}], "Row 1"),
+    ]:
+        write_rows(wrong, labels)
+        with pytest.raises(SelfsumError, match=problem):
+            reproduce.main([*command, "a model"])
 
 
 def test_the_page_escapes_a_corpus_and_can_leave_it_out():
@@ -164,6 +267,46 @@ def test_the_small_sizes_are_valid():
     assert (config["estimator"], config["learning_rate"], config["updates"]) == ("exact", 1e-5, 16)
 
 
+def test_the_long_run_has_stages_that_stand_alone_and_each_leaves_a_record(tmp_path, monkeypatch):
+    def run(chapter, executed, parameters, clock):
+        seeds.append(parameters.get("seed"))
+        executed.touch()
+        clock.write_text("60\n30\n")
+
+    seeds, sizes = [], ["xsum", "thesis", "--sizes", str(ROOT / "scripts/sizes/long.json"), "--only"]
+    monkeypatch.setattr(reproduce, "kernel", lambda _: nullcontext(SimpleNamespace(run=run)))
+    monkeypatch.setattr(reproduce, "load_config", lambda _: None)
+    monkeypatch.setattr(reproduce, "load_corpus", lambda _: SimpleNamespace(train={"references": [["one"]]}))
+    monkeypatch.setattr(reproduce, "cpu_has_bf16", lambda: False)
+    monkeypatch.setattr(reproduce.torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(costs, "_parameters", lambda _: 1)
+    for stage, problem in {"rl": "Run the stage summarizer first", "human": "leave out", "gird": "grid"}.items():
+        with pytest.raises(SelfsumError, match=problem):
+            reproduce.main([*sizes, stage])
+    for stage in ("letter-t", "letter-t.1", "paper.2", "letter-t"):
+        reproduce.main([*sizes, stage])
+    assert seeds == [None, 1, 2]
+    kept = {(own["command"].split()[-1], own["cpu_seconds"]) for own in records.read(tmp_path / "runs/records")}
+    assert kept == {("ONLY=letter-t", 90), ("ONLY=letter-t.1", 90), ("ONLY=paper.2", 90)}
+    (config,) = (stage.jobs[0].planned[0] for stage in stages(Home.at("xsum", "thesis")) if stage.name == "rl")
+    assert (config["estimator"], config["top_k"], config["precision"]) == ("exact", 50, "float32")
+
+
+def test_a_try_that_fails_or_is_stopped_counts_towards_the_stage_s_time(warm_kernels, tmp_path, request):
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as the script does
+    request.addfinalizer(lambda: signal.signal(signal.SIGTERM, earlier))
+    busy = "import os, time\nend = time.process_time() + 0.2\nwhile time.process_time() < end: pass\n"
+    stop = f"os.kill({os.getpid()}, {signal.SIGTERM:d}); time.sleep(60)"
+    spec = {"kernelspec": {"name": "python3", "display_name": "Python", "language": "python"}}
+    with reproduce.kernel("") as shared:
+        for ending, error in (("1 / 0", papermill.PapermillExecutionError), (stop, KeyboardInterrupt)):
+            cells = [nbformat.v4.new_code_cell(busy + ending)]
+            nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=spec), tmp_path / "in.ipynb")
+            with pytest.raises(error):
+                shared.run(tmp_path / "in.ipynb", tmp_path / "out.ipynb", {}, tmp_path / "clock")
+    assert [float(line) >= 0.2 for line in (tmp_path / "clock").read_text().split()] == [True, True]
+
+
 def test_the_cost_comes_from_a_trial_that_leaves_no_run(bart):
     small = dict(batch_size=2, max_document_tokens=16, max_new_tokens=8)
     sizes = {"supervised": small | {"model": bart, "optimizer": "adamw"}, "rl": small | {"eos_ban": 2}}
@@ -183,7 +326,7 @@ def test_the_chain_goes_on_after_a_failure_and_does_without_references(rows, tmp
     write_rows([{"text": row["document"]} for row in rows], data := tmp_path / "bare.csv")
     started = []
 
-    def run(chapter, executed, _):
+    def run(chapter, executed, *_):
         started.append(chapter.name[:2])
         executed.touch()
         if started == ["01", "03", "06"]:

@@ -137,7 +137,15 @@ class Home:
         starts = {"finetune": supervised} if supervised else {}
         if self.thesis and "predictor" in self.sizes:  # `finetune` cannot describe a predictor with sizes of its own
             starts["predictor"] = str(self._of_predictor.run("predictor").folder)
+        if self.thesis and "finetune" in special:  # a start of its own, so that it waits for no other stage
+            starts["model"] = str(self.folder / f"{section}-start")
         return {**starts, **special}
+
+    def own_start(self, section: str) -> list[dict[str, Any]]:
+        "The settings of the supervised run that `section` has to itself, if it has one."
+        if not (self.thesis and (own := self.sizes.get(section, {}).get("finetune"))):
+            return []
+        return [self.training("summarizer", role="summarizer", out=self.scaled(section)["model"], **own)]
 
     @property
     def _of_predictor(self) -> "Home":

@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -23,8 +23,6 @@ SUPPORTED, REFUTED, UNDECIDED, NOT_RUN = "supported", "refuted", "undecided", "n
 
 @dataclass(frozen=True)
 class Contrast:
-    "One test of a claim."
-
     measure: str
     of: str
     against: str
@@ -65,5 +63,5 @@ class Claim:
 
 
 def read_claims(path: Path) -> dict[str, Claim]:
-    stated: dict[str, Any] = tomllib.loads(path.read_text(encoding="utf-8"))
+    stated = tomllib.loads(path.read_text(encoding="utf-8"))
     return {name: Claim(**own | {"tests": [Contrast(**test) for test in own["tests"]]}) for name, own in stated.items()}

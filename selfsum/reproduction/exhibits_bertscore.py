@@ -15,7 +15,7 @@ from ..human.analysis import preferences
 from ..metrics.intervals import Interval
 from ..models.pointer.network import POINTER
 from .chapter_folder import Home
-from .exhibits import Exhibit, Homes, Line, pictures
+from .exhibits import Exhibit, Homes, Line, lacking, pictures
 from .exhibits_evaluation import ratings_in, unrated, values_and_changes
 from .published import PAPER_1, PAPER_2, PAPER_3, PAPER_4
 
@@ -97,11 +97,10 @@ def paper_exhibits(homes: Homes) -> Iterator[Exhibit]:
     yield Exhibit("Table 3", "Training on ROUGE-L or BERTScore", about, lines)
     about = "The percentage of documents on which raters preferred RL-BERTScore (win), neither, or RL-ROUGE (loss)."
     yield Exhibit("Table 4", "Human preferences", about, [line for home in listed for line in _pairwise(home)])
-    about = "Each point is a summary by the baseline."
-    about += " Red points are those whose ranks under the two metrics differ most."
+    about = "Each point is a summary by the baseline. The ranks of the red ones differ most between the two metrics."
     lines = _directions(listed, ["Spearman's correlation of the two metrics"])
     yield Exhibit("Figure 3", "BERTScore against ROUGE-L", about, lines, pictures(listed, "paper", "scatter"))
-    lines = [Line(_label(h), "ours", "summaries", why=h.missing("paper")).shown(h.result("paper")) for h in listed]
+    lines = lacking(listed, "paper", lambda home: home.result("paper"))
     about = "The red points of Figure 3. A positive rank gap means that BERTScore ranks the summary higher than"
     about += " ROUGE-L does."
     yield Exhibit("Table 5", "Where the metrics disagree", about, lines, texts=_texts(listed, "disagreements"))

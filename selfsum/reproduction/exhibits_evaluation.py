@@ -18,7 +18,7 @@ from ..human.store import Store
 from ..metrics.intervals import Interval
 from ..report.samples import first_and_last
 from .chapter_folder import Home
-from .exhibits import Exhibit, Homes, Line
+from .exhibits import Exhibit, Homes, Line, lacking
 from .exhibits_training import BOTH
 from .published import TABLE_6_2, TABLE_6_4
 
@@ -102,14 +102,14 @@ def _human(homes: Homes) -> Iterator[Exhibit]:
         lines += _rated(home, found.get(home), TABLE_6_4 if home == main else {}, unrated(home, studies[home], "human"))
         rated |= {home.caption: found[home]} if home in found else {}
     about = "Mean scores from 1 to 5, given blind. The thesis's are its author's own, for 50 test documents."
+    about += " This table is for people's ratings. Its model-labelled counterpart is among the claims."
     yield Exhibit("Table 6.4", "Human ratings", about, lines)
-    changes = [line for line in lines if line.group.endswith("baseline")]
+    waiting = [] if rated else [Line("XSum", "all", "ratings", why=unrated(main, studies[main], "human"))]
     bars = {name: Picture.of(plot_means(mean_scores(table))) for name, table in rated.items()}
-    yield Exhibit("Figure 6.2", "Mean ratings", "The means of Table 6.4 as bars, with their intervals.", changes, bars)
+    yield Exhibit("Figure 6.2", "Mean ratings", "The means of Table 6.4 as bars, with their intervals.", waiting, bars)
     dots = {name: Picture.of(plot_scatter(table)) for name, table in rated.items()}
-    line = Line("XSum", "all", "ratings", why=unrated(main, studies[main], "human")).shown(dots)
     about = "Each dot is one rating, moved a little so that all show."
-    yield Exhibit("Figure 6.3", "Single ratings", about, [line], dots)
+    yield Exhibit("Figure 6.3", "Single ratings", about, waiting, dots)
 
 # %% ../../nbs/lib/reproduction/exhibits_evaluation.ipynb #998706a2
 def evaluation_exhibits(homes: Homes) -> Iterator[Exhibit]:
@@ -132,7 +132,7 @@ def evaluation_exhibits(homes: Homes) -> Iterator[Exhibit]:
         for home in listed
         for before, after in (first_and_last(home.run("rl"))[:5] if home.finished("rl") else [])
     ]
-    lines = [Line.of(h, "rl", "summaries").shown(h.finished("rl")) for h in listed]
+    lines = lacking(listed, "rl", lambda home: home.finished("rl"))
     about = "Summaries of the first five validation documents, before and after self-supervised training."
     yield Exhibit("Table 6.3", "Summaries before and after", about, lines, texts=texts)
     yield from _human(homes)

@@ -9,13 +9,13 @@ __all__ = ['reward_exhibits', 'appendix_exhibit']
 from collections.abc import Iterator, Sequence
 
 from .chapter_folder import Home
-from .exhibits import AGREES, UNDECIDED, Exhibit, Homes, Line, pictures
+from .exhibits import Exhibit, Homes, Line, lacking, pictures
 from .exhibits_training import predictor_exhibit
 
 # %% ../../nbs/lib/reproduction/exhibits_reward.ipynb #eeedd72a
 def _illustration(homes: Homes, name: str, title: str, about: str, key: str) -> Exhibit:
     listed = homes.having("reward", ["xsum"], ["thesis"])
-    lines = [Line.of(h, "reward", "example").shown(h.result("reward")) for h in listed]
+    lines = lacking(listed, "reward", lambda home: home.result("reward"))
     markup = {home.caption: html for home in listed if (html := home.result("reward").get(key))}
     return Exhibit(name, title, about, lines, pictures(listed, "reward", key), markup)
 
@@ -35,27 +35,15 @@ def _searched(
 
 def _best(listed: Sequence[Home]) -> Iterator[Line]:
     published = {"predictor": "trained with random tokens", "mask_token": "random", "loss_reducer": "average"}
-    published |= {"samples_reducer": "min", "strategy": "words 2", "idf_power": "0 or 1"}
+    published |= {"samples_reducer": "min", "strategy": "words 2", "idf_power": "0 or 1", "rank": "1"}
     for home in listed:
         grid = home.result("grid")
-        line = Line.of(home, "grid", "lead over the best other reward", "above 0")
-        line = line.direction_of(grid.get("lead"), 1)
-        rank = Line.of(home, "grid", "rank of the thesis's reward", "1")
-        if grid.get("rank"):
-            rank = rank.setting_of(grid["rank"], 1)._replace(why=f"The grid has {grid['rewards']} rewards.")
-            if line.low is None or (line.verdict == UNDECIDED and rank.verdict != AGREES):
-                rank = rank._replace(verdict=UNDECIDED)
-        yield from (rank, line)
         for name, value in published.items():
-            row = Line.of(home, "grid", name, value)
+            line = Line.of(home, "grid", name, value)
             if grid:
-                row = row.setting_of(grid["best"][name], value)
-                row = row._replace(verdict=AGREES) if name == "idf_power" and grid["best"][name] < 2 else row
-                if line.verdict == UNDECIDED and (row.verdict != AGREES or line.low is None):
-                    row = row._replace(verdict=UNDECIDED, why="The grid cannot tell its best reward from the thesis's.")
-                if name in grid["fixed"]:
-                    row = row._replace(verdict=UNDECIDED, why="The grid tried no other.")
-            yield row
+                ours = f"{grid['rank']} of {grid['rewards']}" if name == "rank" else str(grid["best"][name])
+                line = line._replace(value=ours, verdict="the only one tried" * (name in grid["fixed"]), why="")
+            yield line
 
 # %% ../../nbs/lib/reproduction/exhibits_reward.ipynb #04c1d4cc
 _POINTS = (
@@ -72,17 +60,18 @@ def reward_exhibits(homes: Homes) -> Iterator[Exhibit]:
     yield predictor_exhibit(homes)
     listed = homes.having("grid", ["xsum"], ["thesis"])
     about = (
-        "The settings of the reward that did best in the grid search, by Mann-Whitney's U over all tokens. The lead is "
-        "a difference in AUC within each document, and says whether the thesis's reward is clearly ahead of the next."
+        "The settings of the reward that did best in the grid search, by Mann-Whitney's U over all tokens, and the "
+        "rank of the thesis's reward. A first place may be chance, so the claim about this table has the verdict."
     )
     yield Exhibit("Table 5.1", "The best reward", about, [*_best(listed)])
     trends = ["the loss reducer average beats max", "bursts of 2 beat bursts of 3", "bursts of 3 beat bursts of 4"]
-    yield _searched(listed, "Figure 5.4", "The grid search", _POINTS, "usual", trends)
+    about = f"{_POINTS} The stars are selfsum's one-pass estimator, gradient, which is no part of the thesis's grid."
+    yield _searched(listed, "Figure 5.4", "The grid search", about, "usual", trends)
     about = "Each arrow leads from a reward with the usual predictor to the same with a larger one."
     about += " The thesis's all point to lower values."
     needs = "They need the large predictor, which comes from: make reproduce DATASET=xsum PRESET=thesis-large"
     yield _searched(listed, "Figure 5.5", "A larger predictor", about, "larger", ["a larger predictor is worse"], needs)
-    about = "Red words earn and blue ones lose. In the thesis a false word that is put in usually loses."
+    about = "Red words earn and blue ones lose. The underlined word was swapped in. In the thesis it usually loses."
     yield _illustration(homes, "Figure 5.7", "Rewards of tampered summaries", about, "tampered")
     about = "A name in the summary is hidden. The red tokens of the document become harder to predict."
     yield _illustration(homes, "Figure 5.8", "What a mask does to the prediction", about, "changes")

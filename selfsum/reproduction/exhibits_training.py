@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ..display import Picture
-from ..metrics.intervals import FEWEST, estimate
+from ..metrics.intervals import estimate
 from ..report.curves import plot_curves
 from ..report.samples import first_and_last
 from .chapter_folder import Home
-from .exhibits import AGREES, DIFFERS, Exhibit, Homes, Line, pictures
+from .exhibits import Exhibit, Homes, Line, lacking, pictures
 from .published import LENGTHS, SIZE_NAMES, TABLE_3_1, TABLE_3_2, TABLE_4_1, TABLE_6_1
 
 # %% ../../nbs/lib/reproduction/exhibits_training.ipynb #bf792451
@@ -35,7 +35,7 @@ def _lengths(homes: Homes, name: str, corpus: str) -> Exhibit:
                 label, value = (home.group, value) if home == main else (home.caption, "")
                 lines.append(Line(label, kind, measure, value, why=home.missing("data")).value_of(ours))
     about = "The lengths of training documents and of their summaries, in tokens."
-    about += " The dashed line is where a text is cut."
+    about += " The dashed line and the percentage are for the thesis's cut. A dotted line is a smaller run's own cut."
     return Exhibit(name, f"Lengths in {main.group}", about, lines, pictures(chosen, "data", "lengths"))
 
 
@@ -48,19 +48,6 @@ def _settings(homes: Homes, stage: str, table: Mapping[tuple[str, str], Mapping[
         for name, published in table[home.corpus, home.size].items():
             line = Line.of(home, stage, name, str(published))
             yield line.setting_of(stored.get(name), published) if stored else line
-
-
-def _trend(home: Home, stage: str, key: str, sign: int) -> Line:
-    "Whether the logged value `key` of a supervised run went the published way on validation."
-    line = Line.of(home, stage, f"change in validation {key}", "rises" if sign > 0 else "falls")
-    line = line._replace(system=home.size + stage.removeprefix("summarizer").removeprefix("predictor"))
-    logged = [row for row in home.run(stage).lines("metrics") if row["split"] == "validation" and key in row]
-    if not home.finished(stage) or len(logged) < 2:
-        return line
-    value, documents = logged[-1][key] - logged[0][key], int(logged[0]["documents"])
-    line = line.direction_of((value, None, None, documents), sign)
-    verdict, why = AGREES if value * sign > 0 else DIFFERS, "The log holds only means, so there is no interval."
-    return line if documents < FEWEST else line._replace(verdict=verdict, why=why)
 
 
 def _reward_rises(home: Home, stage: str) -> Line:
@@ -101,11 +88,10 @@ def supervised_exhibits(homes: Homes) -> Iterator[Exhibit]:
     yield Exhibit("Table 3.1", "Settings of supervised training", about, [*_settings(homes, "summarizer", TABLE_3_1)])
     trained = homes.trained("summarizer", BOTH)
     about = f"The loss and ROUGE-1, which is the overlap in words with a reference summary, against updates. {_CURVES}"
-    lines = [_trend(home, "summarizer", "rouge1", 1) for home in trained]
+    lines = lacking(trained, "summarizer", lambda home: home.finished("summarizer"))
     curves = _curves([(home, "summarizer") for home in trained], ["loss", "rouge1"])
     yield Exhibit("Figure 3.1", "Supervised training of the summarizer", about, lines, curves)
-    about = "ROUGE in percent on validation. SFT is our supervised model, trained on half of train;"
-    about += " the others are ready-made."
+    about = "ROUGE in percent on validation. SFT is our model, trained on half of train; the others are ready-made."
     yield Exhibit("Table 3.2", "The supervised models", about, [*_validation(homes)])
 
 
@@ -116,14 +102,13 @@ def _reinforced(trained: Sequence[Home], stage: str) -> tuple[list[Line], dict[s
 
 
 def letter_exhibits(homes: Homes) -> Iterator[Exhibit]:
-    about = "This test of the trainer pays for each word that starts with T."
-    about += " These are the settings that its run stored."
+    about = "This test of the trainer pays for each word that starts with T. These are the settings of its run."
     yield Exhibit("Table 4.1", "Settings of the letter-T task", about, [*_settings(homes, "letter-t", TABLE_4_1)])
     about = f"The reward, and the KL divergence, which is the distance from the starting model. {_CURVES}"
     trained = homes.trained("letter-t", ["xsum"])
     yield Exhibit("Figure 4.2", "Training on the letter T", about, *_reinforced(trained, "letter-t"))
     found = {home: home.result("letter-t").get("texts", []) for home in homes.having("letter-t", ["xsum"], ["thesis"])}
-    lines = [Line.of(h, "letter-t", "summaries").shown(rows) for h, rows in found.items()]
+    lines = lacking(list(found), "letter-t", found.get)
     why = "The chain runs no such model; it is too large for one GPU."
     lines.append(Line("XSum", "Llama 2 70B", "summaries", why=why))
     texts = [{"run": home.caption} | row for home, rows in found.items() for row in rows]
@@ -137,7 +122,7 @@ def predictor_exhibit(homes: Homes) -> Exhibit:
         variants += [(home, stage) for home in homes.of(["xsum"], ["thesis"], partial(Home.finished, stage=stage))]
     about = "A predictor learns to write the document from its summary. In training a few summary tokens are hidden, by"
     about += f" random tokens unless the name says mask or unk. {_CURVES}"
-    lines = [_trend(home, stage, "loss", -1) for home, stage in variants]
+    lines = [Line.of(home, stage, stage) for home, stage in variants if not home.finished(stage)]
     return Exhibit("Figure 5.3", "Supervised training of the predictors", about, lines, _curves(variants, ["loss"]))
 
 

@@ -124,6 +124,7 @@ class PaperSizes(Sizes):
     documents: int | None = bounded(100, 1)  # from test
     pretrain_updates: int | None = bounded(None, 1)  # None takes the preset's, here and below
     updates: int | None = bounded(None, 1)
+    rl_learning_rate: float | None = bounded(None, 0)  # for the self-critical runs alone
     judged_documents: dict[str, int] = field(default_factory=lambda: {"chaganty": 100, "summeval": 30})
     published: ClassVar = {"documents": None, "judged_documents": {}}
 
