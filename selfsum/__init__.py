@@ -33,6 +33,9 @@ __all__ = [
 
 # OpenMP reads this when PyTorch loads. Threads that spin while they wait are many times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# oneDNN and PyTorch's wrapper of it keep 1,024 kernels each. Text has endless shapes, and each kernel pins some heap.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 # Written by hand, unlike the other modules. Each name is imported on first use, because PyTorch takes seconds to load.
 _HOMES = {

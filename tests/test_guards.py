@@ -58,6 +58,14 @@ def test_each_guard_by_hand():
     assert guarded("a b c d e", document="x " * 10 + "a b c d e")[0] == [1, 1, 1, 1, -2]
 
 
+@pytest.mark.parametrize("words, fined", [(40, 0), (44, 0), (51, 7)])
+def test_the_default_recipe_does_not_pay_for_a_sentence_more_than_was_asked_for(words, fined):
+    summary = "The council closed " + " ".join(f"road{i}" for i in range(words - 3)) + "."
+    flat = Rewards([Span(word.start, word.end, 1.0) for word in split_words(summary)])
+    result = guard(flat, summary, summary, False, 40, QUICK)
+    assert [span.value > 0 for span in result.spans] == [True] * (words - fined) + [False] * fined
+
+
 def test_the_guards_count_chinese_as_the_metrics_do():
     def fines(summary):
         flat = Rewards([Span(i, i + 1, 1.0) for i in range(len(summary))])

@@ -15,7 +15,7 @@ from ..checking.entailer import Entailer
 from ..checking.quotations import is_copied
 from ..errors import progress
 from ..metrics.habits import habits
-from ..models.devices import DeviceSettings, Precision, cpu_has_bf16, memory_advice
+from ..models.devices import DeviceSettings, Precision, cpu_has_bf16, memory_advice, release_memory
 from ..models.length import is_whole, loops
 from ..models.loading import DocumentLimit
 from ..models.predictor import Pair, Predictor, PredictorSettings
@@ -74,6 +74,7 @@ class Judges:
                 with memory_advice("judge_max_document_tokens"):
                     (loss,) = self._predictor.losses([pair])
                 self._losses[document, text] = float(loss.sum()) / max(len(loss), 1)
+                release_memory()
         return self._losses[document, ""] - self._losses[document, summary]
 
     def verdicts(self, document: str, summary: str) -> list[bool]:

@@ -95,7 +95,7 @@ _QUICK_RL: Table = {
     **dict(checker=DEFAULT_CHECKER, gate_fine=0.01, max_copied_words=None, whole_sentences=True),
     **dict(algorithm="leave-one-out", updates=12, batch_size=6, samples=4, temperature=0.7, gamma=0.9),
     **dict(learning_rate=3e-5, kl_target=0.1, validate_every=12, validation_documents=24, test_documents=50),
-    **dict(do_no_harm=True, choosing_documents=48),
+    **dict(micro_batch_size=3, do_no_harm=True, choosing_documents=48),
 }
 _QUICK_SAMPLE: Table = {
     **dict(words=40, warm_start_epochs=2, updates=2, batch_size=3),
