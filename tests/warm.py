@@ -14,6 +14,7 @@ import sys
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from unittest.mock import patch
 
 LIBRARIES = """
@@ -65,7 +66,12 @@ class Python:
         waiting, started = context.Pipe(duplex=False)
         given = list(map(str, arguments)), cwd or Path.cwd(), dict(env or os.environ), outputs, started
         self.process = context.Process(target=_be_python, args=given, daemon=True)
-        self.process.start()
+        # A new process first runs the file of `__main__`, which a test of a Streamlit app leaves as that app.
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            self.process.start()
+        finally:
+            sys.modules["__main__"] = main
         started.close()
         waiting.recv()
         self.pid, self.kill = self.process.pid, self.process.kill
