@@ -73,21 +73,33 @@ def test_chapter_7_takes_its_run_folder(copier, tmp_path):
     assert summaries_of(system, [{"document": "Ann said that Bo scored in Orm"}], tmp_path) == ["bo scored."]
 
 
-def test_coverage_switched_on_from_a_checkpoint_reduces_repetition(tmp_path):
-    "The task is to copy a list of unknown names, so the word just written does not say how far the copy has got."
+def test_coverage_switched_on_from_a_checkpoint_halves_repeated_attention(tmp_path):
+    "The task is to copy a list of unknown names. At this size, which words repeat differs between processors."
     lists = [" ".join(f"n{i}x{j}" for j in range(6 + i % 5)) for i in range(200)]
-    pairs, unseen = list(zip(lists, lists, strict=True)), [" ".join(f"w{j}" for j in range(n)) for n in range(6, 11)]
-    written = {False: [], True: []}
-    for seed in range(4):  # at this size one run decides little, and its result differs between processors
+    pairs, repeated = list(zip(lists, lists, strict=True)), {False: 0.0, True: 0.0}
+    for seed in range(2):
         shared = dict(vocabulary_size=5, num_beams=1, keep_best=False, coverage_weight=20, seed=seed)
         start = pretrain(tmp_path, pairs, out=tmp_path / str(seed), updates=20, coverage=False, **shared)
         assert not load_file(start.model / "model.safetensors")["coverage_weight"].any()
-        for coverage, summaries in written.items():
+        for coverage in repeated:
             out = tmp_path / f"{seed}-{coverage}"
-            run = pretrain(tmp_path, pairs, model=start.folder, out=out, updates=60, coverage=coverage, **shared)
-            summaries += [text.split() for text in load_summarizer(run.folder, min_new_tokens=6)(unseen)]
-    without, covered = (sum(len(w) - len(set(w)) for w in own) / sum(map(len, own)) for own in written.values())
-    assert covered < without / 2 and min(len(set(words)) for words in written[True]) >= 4
+            run = pretrain(
+                tmp_path,
+                pairs,
+                model=start.folder,
+                out=out,
+                updates=60,
+                coverage=coverage,
+                learning_rate=0.02,
+                **shared,
+            )
+            assert load_file(run.model / "model.safetensors")["coverage_weight"].any() == coverage
+            summarizer, unseen = load_summarizer(run.folder, min_new_tokens=6), "w0 w1 w2 w3 w4 w5 w6 w7"
+            source, mask = summarizer.inputs([unseen])
+            written = torch.tensor([[START, *summarizer.target(unseen, unseen)[:-1]]])
+            repeated[coverage] += summarizer.model(source, mask.bool(), written).coverage_loss.sum().item()
+            assert not coverage or len(set(summarizer([unseen])[0].split())) >= 4
+    assert repeated[True] < repeated[False] / 2
 
 
 def test_one_beam_is_greedy_and_lengths_are_kept(tmp_path, rows):

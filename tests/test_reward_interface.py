@@ -98,6 +98,8 @@ def test_each_role_has_its_own_limit_and_precision(tiny, capsys):
     settings = tiny | own | {"support_model": tiny["predictor"], "entailment_model": None, "test_documents": 0}
     run = selfsum.train("sample", **settings | {"long_documents": "windows"})
     assert load_summarizer(run.model).settings.max_document_tokens == 50
+    assert "pays for text after" not in capsys.readouterr().err  # windows are the default's own choice
+    selfsum.train("sample", out=run.folder.parent / "wide", **settings | {"predictor_max_document_tokens": 60})
     assert "pays for text after the summarizer's 50 tokens" in capsys.readouterr().err
     config, *_ = plan_training({"dataset": "sample", "reward": "predictor + support", **settings})
     predictor, support = build_reward(config.reward, {}).rewards
