@@ -42,7 +42,8 @@ COMPILING_IS_OFF = {"compile": False}
 THE_RECIPE = {  # of quick and strong
     *("warm_start_documents", "warm_start_epochs", "warm_start_learning_rate", "summarizer_max_document_tokens"),
     *("long_documents", "shortlist", "gate_fine", "max_copied_words", "gamma", "learning_rate", "kl_target", "eos_ban"),
-    *("updates", "batch_size", "micro_batch_size", "validate_every", "validation_documents", "test_documents"),
+    *("updates", "batch_size", "micro_batch_size", "validate_every", "validation_documents"),
+    *("test_documents", "truth_documents"),
 }
 
 
