@@ -56,6 +56,7 @@ def test_a_long_document_goes_in_parts_and_all_of_it_counts(model_server):
     "reply, problem",
     [
         (lambda text: text, "malformed"),
+        (lambda text: f"<document>\n{text[:60]}\n</document>", "malformed"),
         (lambda text: TOO_LONG, "too long for the server"),
         (lambda text: TOO_LONG if len(text) > 600 else text, "too long for the server"),
         (lambda text: TOO_LONG if len(text) > 600 else "" if "39" in text else "Settled.", "empty"),

@@ -24,9 +24,11 @@ def _halves(text: str, words: int) -> list[str]:
 
 
 def _written(remote: Remote, task: str, texts: Sequence[str], words: int) -> dict[str, Answer]:
-    answers = remote.ask(
-        task, [{"document": text} for text in texts], lambda own: len(split_units(own)) < 3 * words + 50
-    )
+    def usable(answer: str) -> bool:
+        "A weak model runs on, or gives the document back between its tags."
+        return len(split_units(answer)) < 3 * words + 50 and "document>" not in answer
+
+    answers = remote.ask(task, [{"document": text} for text in texts], usable)
     found = dict(zip(texts, answers, strict=True))
     long = {text: halves for text in found if found[text].problem == TOO_LONG and (halves := _halves(text, words))}
     if not long:
