@@ -17,6 +17,7 @@ from selfsum.rl.policy import Policy, PolicySettings
 from selfsum.runs.checkpoints import Stopped
 from selfsum.training import handover, warm_start
 from selfsum.training.planning import plan_training
+from selfsum.training.teacher import _filed
 from selfsum.writing.revising import Method, condensed, revised
 from selfsum.writing.standalone import flaw
 
@@ -219,3 +220,9 @@ def test_a_long_conversation_is_condensed_with_its_ending(bart):
     summarizer = load_summarizer(bart, max_document_tokens=120)
     text = condensed("\n".join(turns), summarizer)
     assert not summarizer.cuts(text) and text.startswith(turns[0]) and text.endswith(turns[-1])
+
+
+@pytest.mark.parametrize("saved", [{"id": "7.0"}, {"document": "The  cafe\u0301 closed."}])
+def test_a_teachers_file_finds_its_document_however_it_was_saved(saved, tmp_path):
+    write_rows([saved | {"summary": "It\xa0closed. "}], tmp_path / "teacher.csv")
+    assert _filed(str(tmp_path / "teacher.csv"), False)({"id": 7, "document": "The café closed."}) == "It closed."

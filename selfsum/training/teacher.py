@@ -6,6 +6,7 @@
 __all__ = ['Lessons', 'lessons_of']
 
 # %% ../../nbs/lib/training/teacher.ipynb #53e4be43
+import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,8 +30,12 @@ def _filed(name: str, markup: bool) -> Callable[[Row], str]:
     rows = [row for _, row in reader]
     if not (role := next((role for role in ("document", "id") if role in reader.roles), None)):
         raise SelfsumError(f"{name} must have a column of documents or of ids beside its summaries.")
-    found = {one_line(str(row[role])): row["summary"] for row in rows if row["summary"].strip()}
-    return lambda row: str(found.get(one_line(str(row[role])), ""))
+
+    def key(row: Row) -> str:
+        return unicodedata.normalize("NFC", one_line(str(row[role]))).removesuffix(".0")  # a spreadsheet's 7.0 is 7
+
+    found = {key(row): one_line(row["summary"]) for row in rows if row["summary"].strip()}
+    return lambda row: found.get(key(row), "")
 
 # %% ../../nbs/lib/training/teacher.ipynb #5e547b21
 class Lessons(NamedTuple):
