@@ -149,6 +149,7 @@ def test_a_server_teaches_once(quick, model_server, capsys):
     selfsum.train("sample", **settings)
     assert "keeps 8 of 8 summaries by the teacher" in capsys.readouterr().err
     assert len(model_server.requests) == 8 + 3 and "what is shut" in json.dumps(model_server.requests[0])
+    assert "in its own words and order" in json.dumps(model_server.requests[0])
     selfsum.train("sample", **settings | {"updates": 2})
     assert len(model_server.requests) == 8 + 3
 

@@ -38,6 +38,12 @@ def _filed(name: str, markup: bool) -> Callable[[Row], str]:
     return lambda row: found.get(key(row), "")
 
 # %% ../../nbs/lib/training/teacher.ipynb #5e547b21
+_CLOSELY = (
+    "Let each sentence report one sentence or turn of the document, in its own words and order. Shorten by leaving "
+    "words out, and change only what grammar and spelling demand. In a conversation, say who said it.\n"
+)
+
+
 class Lessons(NamedTuple):
     training: dict[str, str]  # summaries by their documents
     validation: list[Row]  # rows of the corpus, each with the teacher's `summary`
@@ -66,7 +72,7 @@ def lessons_of(config: TrainConfig, train: Any, validation: Any) -> Lessons | No
         rows = head(validation, wanted)
         asked = [*rows, *train.select(batch_indices(1, min(most, len(train)), len(train), config.rl.seed + 1))]
         words, instruction = config.summarizer.words or USUAL_WORDS, config.summarizer.instruction
-        answers = remote_summaries(Remote(teacher), [row["document"] for row in asked], words, instruction)
+        answers = remote_summaries(Remote(teacher), [row["document"] for row in asked], words, instruction, _CLOSELY)
         if problems := [problem for _, problem in answers if problem]:
             say(
                 f"The teacher gave no usable answer for {len(problems):,} documents ({', '.join(sorted({*problems}))})."

@@ -43,12 +43,14 @@ def _written(remote: Remote, task: str, texts: Sequence[str], words: int) -> dic
     return found | {text: merged[both] for text, both in joined.items()}
 
 
-def remote_summaries(remote: Remote, documents: Sequence[str], words: int, instruction: str | None) -> list[Answer]:
+def remote_summaries(
+    remote: Remote, documents: Sequence[str], words: int, instruction: str | None, manner: str = ""
+) -> list[Answer]:
     "Each document's summary as `text`, or an empty one and the `problem`. A blank document is not sent."
     task = (
         "Say only what the document says. Write plain sentences in its language, with no heading, list or preamble.\n"
     )
-    task = instructed(f"{task}Summarize the document in about {words} words.", instruction).rstrip()
+    task = instructed(f"{task}{manner}Summarize the document in about {words} words.", instruction).rstrip()
     with asking():
         found = _written(remote, task, [text for text in documents if text.strip()], words)
     return [found.get(text, Answer()) for text in documents]
