@@ -83,16 +83,7 @@ def test_coverage_switched_on_from_a_checkpoint_reduces_repeated_attention(tmp_p
         assert not load_file(start.model / "model.safetensors")["coverage_weight"].any()
         for coverage in repeated:
             out = tmp_path / f"{seed}-{coverage}"
-            run = pretrain(
-                tmp_path,
-                pairs,
-                model=start.folder,
-                out=out,
-                updates=60,
-                coverage=coverage,
-                learning_rate=0.02,
-                **shared,
-            )
+            run = pretrain(tmp_path, pairs, model=start.folder, out=out, updates=60, coverage=coverage, **shared)
             assert load_file(run.model / "model.safetensors")["coverage_weight"].any() == coverage
             summarizer, unseen = load_summarizer(run.folder, min_new_tokens=6), "w0 w1 w2 w3 w4 w5 w6 w7"
             source, mask = summarizer.inputs([unseen])

@@ -78,6 +78,15 @@ def test_the_presets_of_training_give_the_recorded_values():
     assert compared > 250
 
 
+@pytest.mark.parametrize(
+    ("preset", "dataset", "sizes"),
+    [("quick", "xsum", [6, 3, 50, 50]), ("quick", "sample", [3, 3, 50, 8]), ("strong", "xsum", [8, 1, 200, 200])],
+)
+def test_the_recipes_have_their_sizes(preset, dataset, sizes):
+    now = resolved(preset=preset, dataset=dataset)
+    assert [now[name] for name in ("batch_size", "micro_batch_size", "test_documents", "truth_documents")] == sizes
+
+
 WHOLE = {"gamma", "end_term"}
 LENGTH = {"words", "min_new_tokens", "max_new_tokens", "target_words", "guard_fine", "eos_ban"}
 
