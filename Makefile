@@ -29,7 +29,7 @@ plan rehearse page: $(READY)
 # The long run: two stages at a time, each on one thread. A stage that has left its record is passed over.
 KEPT := nbs/guides/records
 LONG := scripts/reproduce.py xsum thesis --records $(KEPT)
-SEEDED ?= paper letter-t letter-t.1 paper.1 letter-t.2
+SEEDED ?= paper paper.1 letter-t $(addprefix letter-t.,1 2 3 4 5 6 7 8 9)
 
 long:
 	$(MAKE) long-chain
