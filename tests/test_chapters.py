@@ -206,7 +206,7 @@ def test_chapter_6_trains_and_shows_its_progress_in_the_terminal(papermill, size
     result = outputs_of(tmp_path / "out.ipynb")
     assert logged(tmp_path / "runs/sample-quick/rl", "update") == [1, 2, 3]
     assert [len(table) - 1 for table in result.tables[:4]] == [2, 3, 4, 5]  # a row for each plain loop so far
-    assert result.shown[4:] == ["image/png", "text/html", "text/html", "text/html"]
+    assert result.shown[5:] == ["image/png", "text/html", "text/html", "text/html"]
 
 
 @pytest.fixture
@@ -217,13 +217,15 @@ def gated(sizes, random_checker, hub):
     )
 
 
-def test_chapter_6_ends_with_the_verdict_on_its_run(chapter, gated, tmp_path):
+def test_chapter_6_opens_and_ends_with_the_verdict_on_its_run(chapter, gated, tmp_path):
     result = chapter("06_rl.ipynb", updates=2, lesson_updates=0, overrides=gated)
     config = Run(tmp_path / "runs/sample-quick/rl").config
     assert (config["checker"], config["words"]) == (gated["checker"], 6)
     assert any(row[0] == "Share judged true" for row in result.tables[-1])
-    last = json.loads((tmp_path / "out.ipynb").read_bytes())["cells"][-1]
-    assert "hands over" in json.dumps(last["outputs"])
+    cells = json.loads((tmp_path / "out.ipynb").read_bytes())["cells"]
+    first, *others, last = (json.dumps(cell["outputs"]) for cell in cells if cell.get("outputs"))
+    assert "sample under the preset quick" in first and "hands over" in first and "hands over" in last
+    assert sum("leaves the lesson's loops out" in shown for shown in others) == 4
 
 
 def test_chapter_13_trains_verifies_and_reads_a_long_document(chapter, gated, tmp_path):

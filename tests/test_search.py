@@ -9,7 +9,7 @@ import pytest
 
 from selfsum import PredictorReward
 from selfsum.experiments import grid
-from selfsum.experiments.grid_findings import findings, lead, worded
+from selfsum.experiments.grid_findings import findings, lead, published_best, worded
 from selfsum.experiments.grid_plots import plot_grid
 from selfsum.reward.idf import IDF
 from selfsum.runs.folder import Run
@@ -86,3 +86,15 @@ def test_the_findings_are_judged_among_the_rewards_that_average():
 
     results = [result(one | own) for one in grid.pass_sets(["usual"], ["random"]) for own in grid.variants("exact")]
     assert [verdict for *_, verdict in findings(results, [], None)] == ["reproduced"] * 4 + ["not tested"] * 3
+
+
+def test_a_first_place_within_noise_is_not_reproduced():
+    rng = np.random.default_rng(0)
+    sets = grid.pass_sets(["usual"], ["random"], ["words 2"])
+    results = [grid.Result(one | own, noise(rng, 20).cases) for one in sets for own in grid.variants("exact")]
+    leader, published = grid.best(results), published_best(results)[0]
+    swapped = {id(leader): published.cases, id(published): leader.cases}
+    _, difference, verdict = findings(
+        [grid.Result(r.settings, swapped.get(id(r), r.cases)) for r in results], [], None
+    )[0]
+    assert "at rank 1 of 18" in difference and verdict == "inconclusive"

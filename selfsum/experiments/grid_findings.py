@@ -88,6 +88,5 @@ def findings(
     difference, word = worded(found)
     if found:
         difference += f", at rank {rank} of {len(of_thesis(results))}"
-        word = "reproduced" if rank == 1 and found.bounded else word
     others = [(claim, *worded(gap)) for claim, gap in claims(results, sizes, mask_predictor).items()]
     return [("Table 5.1's reward is the best", difference, word), *others]
