@@ -36,7 +36,7 @@ long:
 	$(MAKE) long-rest
 
 long-chain: $(READY)
-	$(MAKE) --jobs 2 --keep-going $(KEPT)/summeval.json $(KEPT)/reward.json
+	$(MAKE) --jobs 2 --keep-going $(KEPT)/summeval.json $(KEPT)/reward.json $(KEPT)/summeval.1.json
 
 long-rest: $(READY)
 	$(MAKE) --jobs 2 --keep-going $(SEEDED:%=$(KEPT)/%.json)
@@ -44,14 +44,15 @@ long-rest: $(READY)
 $(KEPT)/%.json:
 	OMP_NUM_THREADS=1 THP_MEM_ALLOC_ENABLE=1 .venv/bin/python $(LONG) --sizes scripts/sizes/long.json --only $*
 
-$(KEPT)/rl.json: | $(KEPT)/summarizer.json $(KEPT)/predictor.json
+$(KEPT)/rl.json $(KEPT)/rl.1.json: | $(KEPT)/summarizer.json $(KEPT)/predictor.json
 $(KEPT)/summeval.json: | $(KEPT)/rl.json
+$(KEPT)/summeval.1.json: | $(KEPT)/rl.1.json
 $(KEPT)/grid.json: | $(KEPT)/predictor.json
 $(KEPT)/data.json: | $(KEPT)/grid.json
 $(KEPT)/reward.json: | $(KEPT)/data.json
 
 reading: $(READY)
-	.venv/bin/python $(LONG) --labels "$(LABELS)" --reader "$(READER)"
+	.venv/bin/python $(LONG) --labels "$(LABELS)" --reader "$(READER)" $(SEED:%=--only summeval.%)
 
 # The published page: its claims from the records, or its exhibits too, from the runs folder.
 claims exhibits: $(READY)

@@ -34,8 +34,9 @@ def section(folder: Path) -> str:
     return claims_html(CLAIMS, read(folder))
 
 
-def _save(path: Path, record: dict[str, Any]) -> None:
+def _save(folder: Path, record: dict[str, Any]) -> None:
     "With a line for each entry, and numbers to six digits."
+    path = folder / (record["stage"] + f".{record['seed']}" * bool(record["seed"]) + ".json")
     short = json.loads(json.dumps(record), parse_float=lambda number: float(f"{float(number):.6g}"))
     lines = (f"{json.dumps(name)}: {json.dumps(value, ensure_ascii=False)}" for name, value in short.items())
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
@@ -61,7 +62,7 @@ def keep(stage: Stage, seed: int, command: str, cpu_seconds: float, folder: Path
     record = dict(stage=stage.name, seed=seed, command=command, processor=processor(), cpu_seconds=round(cpu_seconds))
     record |= dict(rehearsal=home.sizes.get("rehearsal", False), note=home.sizes.get("note", ""), runs=runs)
     values = home.result(stage.name).get("evidence", {})
-    _save(folder / f"{stage.name}{f'.{seed}' if seed else ''}.json", record | {"values": values})
+    _save(folder, record | {"values": values})
 
 
 def _to_read(home: Home) -> dict[str, list[dict[str, Any]]]:
@@ -87,7 +88,7 @@ def ask_reader(home: Home, reader: str, labels: Path) -> None:
     write_rows(found, labels)
 
 
-def keep_reading(home: Home, reader: str, labels: Path, folder: Path) -> None:
+def keep_reading(home: Home, seed: int, reader: str, labels: Path, folder: Path) -> None:
     "Leave the record of a blind reading. Every system needs one label for each document."
     systems: dict[str, dict[str, dict[str, Any]]] = {"SFT": {}, "RL": {}}
     for number, row in enumerate(read_rows(labels), 1):
@@ -106,8 +107,9 @@ def keep_reading(home: Home, reader: str, labels: Path, folder: Path) -> None:
     values = {
         key: {name: [float(own[one][key]) for one in ids] for name, own in systems.items()} for key in (*MARKS, *SHARES)
     }
-    record = dict(stage="reading", command="make reading", processor=f"model-labelled by {reader}", cpu_seconds=0)
-    _save(folder / "reading.json", record | dict(rehearsal=False, note="", values=values))
+    command = "make reading" + f" SEED={seed}" * bool(seed)
+    record = dict(stage="reading", seed=seed, command=command, processor=f"model-labelled by {reader}", cpu_seconds=0)
+    _save(folder, record | dict(rehearsal=False, note="", values=values))
 
 
 def table(folder: Path) -> str:

@@ -31,7 +31,7 @@ from selfsum.reproduction.stages import STAGES, Stage, homes_of, hub_models, sta
 from selfsum.runs.folder import Run
 
 CHAPTERS = Path(__file__).resolve().parents[1] / "nbs"
-SEEDED = ("letter-t", "paper")  # the stages that can be repeated with another seed
+SEEDED = ("letter-t", "paper", "rl", "summeval")  # the stages that can be repeated with another seed
 
 
 class Kernel:
@@ -117,6 +117,15 @@ def check_needs(stage: Stage, chain: list[Stage]) -> None:
             raise SelfsumError(f"The stage {stage.name} needs the model in {model}. Run the stage {name} first.")
 
 
+def share_starts(chain: list[Stage], root: Path) -> None:
+    "Link the first seed's finished supervised models into `root`, which is another seed's runs folder."
+    for stage in (stage for stage in chain if stage.chapter == "02_sft"):
+        link = stage.jobs[0].planned[1].folder
+        if Run(first := root.parent / link.relative_to(root)).finished and not link.exists():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(first, link.parent), target_is_directory=True)
+
+
 def command(home: Home, asked: argparse.Namespace, stage: Stage) -> str:
     "What repeats `stage`. A file of sizes outside the checkout is given by its name alone."
     words = [f"make {'rehearse' if asked.rehearse else 'reproduce'} DATASET={home.corpus} PRESET={home.preset}"]
@@ -159,6 +168,8 @@ def reproduce(home: Home, asked: argparse.Namespace, setup: str = "") -> None:
             raise SelfsumError(f"These sizes and data leave out the stage {asked.only}.")
         if state(alone) == "done":
             return keep(alone)
+        if asked.seed:
+            share_starts(chain, home.folder.parent)
         check_needs(alone, chain)
     for name in dict(hub_models(chain, left)):
         load_config(name)  # a model that is out of reach should stop us now, and not after a day
@@ -175,7 +186,7 @@ def reproduce(home: Home, asked: argparse.Namespace, setup: str = "") -> None:
                 say(f"\n== {stage.name}: {stage.chapter}.ipynb ==")
                 running = folder / f"running-{notebook(stage).name}"
                 parameters = {"dataset": stage.home.dataset, "preset": stage.home.preset, **stage.parameters}
-                parameters |= {"seed": asked.seed} if asked.seed else {}
+                parameters |= {"seed": asked.seed} if asked.seed and stage.jobs else {}
                 clock = notebook(stage).with_suffix(".seconds")
                 try:
                     shared.run(CHAPTERS / f"{stage.chapter}.ipynb", running, parameters, clock)
@@ -195,7 +206,8 @@ def perform(asked: argparse.Namespace) -> None:
     if asked.labels:
         if is_remote(asked.reader) and not asked.labels.exists():
             records.ask_reader(home, asked.reader, asked.labels)
-        records.keep_reading(home, asked.reader, asked.labels, asked.records or home.folder.parent / "records")
+        kept = asked.records or home.folder.parent / "records"
+        records.keep_reading(home, asked.seed, asked.reader, asked.labels, kept)
     elif asked.publish:
         if asked.publish == "exhibits":
             if not (homes := Homes(home.folder.parent)).all or is_rehearsal(homes):
@@ -238,7 +250,7 @@ def main(arguments: list[str] | None = None) -> None:
     if asked.only and asked.only not in STAGES:
         raise unknown("stage", asked.only, STAGES)
     if seed and not (seed.isdecimal() and asked.only in SEEDED):
-        flags.error(f"only {' and '.join(SEEDED)} take a seed, which is a whole number")
+        flags.error(f"only {', '.join(SEEDED)} take a seed, which is a whole number")
     asked.seed, root = int(seed or 0), Home.of(asked.dataset, asked.preset).folder.parent
     if asked.seed and not asked.rehearse:  # another seed has a runs folder of its own, and shares the records
         asked.records = asked.records or root / "records"

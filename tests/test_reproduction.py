@@ -173,6 +173,11 @@ def test_a_reading_is_asked_of_a_server_and_taken_from_a_file(model_server, tmp_
     assert re.findall(r'id="claim-([\w-]+)">[^<]*<span class="verdict supported', page) == ["reading"]
     assert "facts, against SFT: +0.250" in page and "model-labelled by openai:m" in page and page.count("<img") == 1
     assert "The stage grid has not run." in page
+    reproduce.main([*command, "a model", "--only", "summeval.1"])
+    assert [own["command"] for own in records.read(home.folder.parent / "records")] == [
+        "make reading SEED=1",
+        "make reading",
+    ]
     given = list(read_rows(labels))
     for wrong, problem in [
         (given[:-1], "on 39 of 40"),
@@ -290,6 +295,16 @@ def test_the_long_run_has_stages_that_stand_alone_and_each_leaves_a_record(tmp_p
     assert kept == {("ONLY=letter-t", 90), ("ONLY=letter-t.1", 90), ("ONLY=paper.2", 90)}
     (config,) = (stage.jobs[0].planned[0] for stage in stages(Home.at("xsum", "thesis")) if stage.name == "rl")
     assert (config["estimator"], config["top_k"], config["precision"]) == ("exact", 50, "float32")
+
+    with pytest.raises(SelfsumError, match="Run the stage summarizer first"):
+        reproduce.main([*sizes, "rl.1"])
+    for role in ("summarizer", "predictor"):
+        (tmp_path / f"runs/xsum-thesis/{role}/model").mkdir(parents=True)
+        write_text(tmp_path / f"runs/xsum-thesis/{role}/config.json", '{"format_version": 1, "data_fingerprint": ""}')
+    reproduce.main([*sizes, "rl.1"])
+    reproduce.main([*sizes, "summeval.1"])
+    assert seeds[3:] == [1, None]  # chapter 7 trains nothing, and takes no seed
+    assert (tmp_path / "runs/seed-1/xsum-thesis/predictor").samefile(tmp_path / "runs/xsum-thesis/predictor")
 
 
 def test_a_try_that_fails_or_is_stopped_counts_towards_the_stage_s_time(warm_kernels, tmp_path, request):
