@@ -35,6 +35,14 @@ def test_a_file_is_matched_by_id_or_by_document(columns):
     assert "ROUGE" not in str(result), "a file's own summaries are no references"
 
 
+@pytest.mark.parametrize("columns", [["id"], ["document"], ["id", "document"]])
+def test_a_file_is_matched_however_it_was_saved(columns):
+    write_rows([{"id": 7, "document": "The café closed. It was late.", "summary": "It shut."}], "c.jsonl")
+    saved = {"id": "7.0", "document": "The  cafe\u0301 closed.\nIt was late."}
+    write_rows([{name: saved[name] for name in columns} | {"summary": "It closed."}], "d.csv")
+    assert summaries(selfsum.compare("c.jsonl", "d.csv", **UNJUDGED), "d.csv") == ["It closed."]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -16,7 +16,7 @@ from typing import Any
 from ..data.corpus import load_corpus
 from ..data.files import SUFFIXES, Row
 from ..data.output import check_output, write_text
-from ..data.reading import Reader, Source
+from ..data.reading import Reader, Source, row_key
 from ..data.sources import SourceSettings, open_splits
 from ..errors import SelfsumError, say
 from .jobs import summary_job
@@ -31,7 +31,6 @@ from ..report.truth_judge import TRUTH_JUDGE
 from ..runs.cache import digest
 from ..runs.folder import Run, read_settings
 from ..settings import bounded, given
-from ..writing.document_parts import one_line
 
 # %% ../../nbs/lib/inference/comparing.ipynb #04aa74d5
 @dataclass(frozen=True, kw_only=True)
@@ -64,10 +63,10 @@ def _unseen(pool: Iterable[Row], runs: Sequence[Run], count: int) -> list[Row]:
     for source in dict.fromkeys(map(_source, runs)):
         try:
             corpus = load_corpus(*source)
-            seen.update(hash(one_line(row["document"])) for split in (corpus.train, corpus.validation) for row in split)
+            seen.update(hash(row_key(row, "document")) for split in (corpus.train, corpus.validation) for row in split)
         except SelfsumError:
             say(f"A run's data, {source[0]}, cannot be read. Be sure that it holds none of these documents.")
-    if rows := list(islice((row for row in pool if hash(one_line(row["document"])) not in seen), count)):
+    if rows := list(islice((row for row in pool if hash(row_key(row, "document")) not in seen), count)):
         return rows
     raise SelfsumError("No document is left to compare on: each is blank, or a run has learnt from it.")
 
@@ -75,12 +74,12 @@ def _unseen(pool: Iterable[Row], runs: Sequence[Run], count: int) -> list[Row]:
 def _filed(file: str, rows: Sequence[Row], reading: SourceSettings) -> list[str]:
     reader = Reader(Path(file).expanduser(), reading, ["summary"])
     written = [row for _, row in reader]
-    by_id = {str(own["id"]): own for own in written} if "id" in reader.roles else {}
+    by_id = {row_key(own, "id"): own for own in written} if "id" in reader.roles else {}
     by_id = by_id if len(by_id) == len(written) else {}  # an id that comes twice names no row
-    by_text, found = {one_line(own["document"]): own for own in written if "document" in own}, []
+    by_text, found = {row_key(own, "document"): own for own in written if "document" in own}, []
     for row in rows:
-        text, named = one_line(row["document"]), by_id.get(str(row["id"]))
-        if not (own := named if named and one_line(named.get("document", text)) == text else by_text.get(text)):
+        text, named = row_key(row, "document"), by_id.get(row_key(row, "id"))
+        if not (own := named if named and row_key(row | named, "document") == text else by_text.get(text)):
             problem = "has another document under the id" if named else "has no row with the document or the id"
             raise SelfsumError(f"{file} {problem} {row['id']!r}. All must summarize the same documents.")
         found.append(own["summary"])

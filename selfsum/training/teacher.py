@@ -6,7 +6,6 @@
 __all__ = ['Lessons', 'lessons_of']
 
 # %% ../../nbs/lib/training/teacher.ipynb #53e4be43
-import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 from ..data.corpus import head
 from ..data.files import FileSettings, Row
 from ..data.order import batch_indices
-from ..data.reading import Reader
+from ..data.reading import Reader, row_key
 from ..errors import SelfsumError, say
 from ..models.remote import Remote, is_remote
 from ..runs.cache import digest
@@ -30,12 +29,8 @@ def _filed(name: str, markup: bool) -> Callable[[Row], str]:
     rows = [row for _, row in reader]
     if not (role := next((role for role in ("document", "id") if role in reader.roles), None)):
         raise SelfsumError(f"{name} must have a column of documents or of ids beside its summaries.")
-
-    def key(row: Row) -> str:
-        return unicodedata.normalize("NFC", one_line(str(row[role]))).removesuffix(".0")  # a spreadsheet's 7.0 is 7
-
-    found = {key(row): one_line(row["summary"]) for row in rows if row["summary"].strip()}
-    return lambda row: found.get(key(row), "")
+    found = {row_key(row, role): one_line(row["summary"]) for row in rows if row["summary"].strip()}
+    return lambda row: found.get(row_key(row, role), "")
 
 # %% ../../nbs/lib/training/teacher.ipynb #5e547b21
 _CLOSELY = (
