@@ -46,13 +46,13 @@ def test_a_chapter_ends_without_the_error_that_a_bare_notebook_gets(papermill, t
 KILLING = """
 import os, signal
 from selfsum.rl.loop import Trainer
-from selfsum.runs import checkpoints
+from selfsum.runs import stopping
 step = Trainer.step
 
 def step_and_kill(trainer, *given):
     if trainer.update == 1:
         os.kill(os.getppid(), signal.SIGTERM)
-        checkpoints._listening[0].wait(60)
+        stopping._listening[0].wait(60)
     return step(trainer, *given)
 
 Trainer.step = step_and_kill

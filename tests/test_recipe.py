@@ -14,7 +14,7 @@ from selfsum.checking.checker import Checker
 from selfsum.data.output import write_rows
 from selfsum.models.kinds import load_summarizer
 from selfsum.rl.policy import Policy, PolicySettings
-from selfsum.runs.checkpoints import Stopped
+from selfsum.runs.stopping import Stopped
 from selfsum.training import handover, warm_start
 from selfsum.training.planning import plan_training
 from selfsum.training.teacher import _filed

@@ -91,10 +91,9 @@ def test_the_findings_are_judged_among_the_rewards_that_average():
 def test_a_first_place_within_noise_is_not_reproduced():
     rng = np.random.default_rng(0)
     sets = grid.pass_sets(["usual"], ["random"], ["words 2"])
-    results = [grid.Result(one | own, noise(rng, 20).cases) for one in sets for own in grid.variants("exact")]
-    leader, published = grid.best(results), published_best(results)[0]
-    swapped = {id(leader): published.cases, id(published): leader.cases}
-    _, difference, verdict = findings(
-        [grid.Result(r.settings, swapped.get(id(r), r.cases)) for r in results], [], None
-    )[0]
+    results = [noise(rng, 20, **one | own) for one in sets for own in grid.variants("exact")]
+    published, leader = published_best(results)[0].settings, grid.best(results).settings
+    for name in published:  # Table 5.1's reward gets the best of the noise
+        published[name], leader[name] = leader[name], published[name]
+    _, difference, verdict = findings(results, [], None)[0]
     assert "at rank 1 of 18" in difference and verdict == "inconclusive"

@@ -13,7 +13,7 @@ import threading
 from types import SimpleNamespace
 from typing import Any
 
-from ..runs.checkpoints import stop_and_wait
+from ..runs.stopping import stop_and_wait
 
 # %% ../../nbs/lib/experiments/kernel.ipynb #9e52004f
 def end_quietly() -> None:

@@ -41,10 +41,11 @@ from selfsum.rl.reinforce import (
     whole_batch,
 )
 from .self_critical import SelfCriticalSettings, advantages, with_likelihood
-from ..runs.checkpoints import Stopped, keep_if_best, load_checkpoint, save_checkpoint, stop_requests
+from ..runs.checkpoints import keep_if_best, load_checkpoint, save_checkpoint
 from ..runs.folder import Run
 from ..runs.log import Log, open_log
 from ..runs.ranks import from_first, gathered, process_state, processes, rank, share
+from ..runs.stopping import Stopped, stop_requests
 from ..settings import Seeded, bounded
 
 # %% ../../nbs/06_rl.ipynb #f602dcb9

@@ -18,11 +18,11 @@ from transformers import TrainerCallback
 
 from ..errors import SelfsumError, say
 from ..models.loading import load_model
-from ..runs.checkpoints import Stopped
 from ..runs.damage import LOST_CHECKPOINT, damaged_file
 from ..runs.folder import Run
 from ..runs.log import Log
 from ..runs.ranks import gathered, rank
+from ..runs.stopping import Stopped
 
 # %% ../../nbs/lib/sft/bookkeeping.ipynb #64807964
 def _checkpoints(run: Run) -> dict[Path, int]:

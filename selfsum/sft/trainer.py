@@ -38,10 +38,11 @@ from ..models.positions import PositionInit, extend_positions
 from ..models.summarizer import Decoding, SummarizerSettings
 from ..models.tokens import Tokens, check_readable, pad
 from ..reward.masks import Masker, MaskSettings, MaskToken, MaskTokenSettings, make_masks
-from ..runs.checkpoints import keep_if_best, restore_best, stop_requests
+from ..runs.checkpoints import keep_if_best, restore_best
 from ..runs.folder import Run
 from ..runs.log import open_log
 from ..runs.ranks import from_first, gathered, processes, rank, share
+from ..runs.stopping import stop_requests
 from ..settings import Seeded, bounded, convert
 from .bookkeeping import Bookkeeper, checked, last_checkpoint, load_weights
 from .pointer import PointerSettings, further_loss, pointer_network

@@ -19,9 +19,10 @@ from ..models.length import token_limits
 from ..models.summarizer import Summarizer
 from ..rl.loop import RLSettings
 from ..rl.policy import Policy
-from ..runs.checkpoints import Stopped, load_checkpoint, save_checkpoint, stop_requests
+from ..runs.checkpoints import load_checkpoint, save_checkpoint
 from ..runs.folder import Run
 from ..runs.ranks import add_up, from_first, gathered, rank, share
+from ..runs.stopping import Stopped, stop_requests
 from .configs import WarmStartSettings
 
 # %% ../../nbs/lib/training/warm_start.ipynb #8f93f586
