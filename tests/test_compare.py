@@ -35,6 +35,12 @@ def test_a_file_is_matched_by_id_or_by_document(columns):
     assert "ROUGE" not in str(result), "a file's own summaries are no references"
 
 
+def test_a_control_is_named_for_its_own_length():
+    write_rows([row | {"summary": "Late."} for row in ROWS], "c.jsonl")
+    systems = selfsum.compare("a.jsonl", "c.jsonl", **UNJUDGED).comparison["systems"]
+    assert [name for name, own in systems.items() if own["control"]] == ["opening of 5 words"]
+
+
 @pytest.mark.parametrize("columns", [["id"], ["document"], ["id", "document"]])
 def test_a_file_is_matched_however_it_was_saved(columns):
     write_rows([{"id": 7, "document": "The café closed. It was late.", "summary": "It shut."}], "c.jsonl")

@@ -43,15 +43,20 @@ def further_measures(rows: Sequence[Row], summaries: Sequence[str], reward: str 
     return measures
 
 
+def _mean_words(summaries: Sequence[str]) -> int:
+    return round(fmean(len(split_units(summary)) for summary in summaries))
+
+
 def measured(
     rows: Sequence[Row], written: Mapping[str, Sequence[str]], judges: Judges, reward: str = ""
 ) -> dict[str, Any]:
     "The comparison of the `written` summaries of `rows`, by their systems' names, and of their controls."
     documents, lengths = [row["document"] for row in rows], list[int]()
     for summaries in reversed(list(written.values())):
-        words = round(fmean(len(split_units(summary)) for summary in summaries))
+        words = _mean_words(summaries)
         lengths += [words] * all(abs(words - other) > 0.15 * words for other in lengths)
-    controls = {f"opening of {n} words": [opening(document, n) for document in documents] for n in sorted(lengths)}
+    openings = ([opening(document, words) for document in documents] for words in sorted(lengths))
+    controls = {f"opening of {_mean_words(own)} words": own for own in openings}
     systems: dict[str, Any] = {}
     for name, summaries in {**written, **controls}.items():
         truth = 0 if name in controls else judges.settings.truth_documents
