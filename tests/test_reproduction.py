@@ -133,6 +133,11 @@ def test_the_rule_of_the_claims(seeds, expects, margin, verdict):
     assert Contrast("m", "after", "before", expects, margin).judged(changed_by(*seeds))[0] == verdict
 
 
+def test_seeds_with_equal_values_each_count():
+    _, gap, means = Contrast("m", "after", "before", "higher").judged(changed_by([0] * 20, [0] * 20, [0, 6] * 10))
+    assert (gap.value, means) == (1, [0, 0, 3])
+
+
 def test_a_claim_needs_all_its_tests_and_falls_with_one():
     holds, fails = (Contrast("m", "after", "before", way) for way in ("higher", "lower"))
     lacking, found = Contrast("other", "after", "before", "higher"), changed_by([1, 0] * 10)

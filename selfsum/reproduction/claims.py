@@ -34,10 +34,10 @@ class Contrast:
         return {"higher": -self.margin, "lower": self.margin}[self.expects] + 0.0  # never minus zero
 
     def judged(self, records: Sequence[Row]) -> tuple[str, Interval | None, list[float]]:
-        "The verdict, the interval of the difference, and each seed's mean. Seeds with equal values count once."
+        "The verdict, the interval of the difference, and each seed's mean."
         found = (record["values"].get(self.measure, {}) for record in records)
         pairs = [(own[self.of], own[self.against]) for own in found if own.get(self.of) and own.get(self.against)]
-        if not (seeds := list(dict.fromkeys(tuple(np.subtract(*pair)) for pair in pairs))):
+        if not (seeds := [np.subtract(*pair) for pair in pairs]):
             return NOT_RUN, None, []
         gap, means = estimate(np.mean(seeds, axis=0).tolist()), np.mean(seeds, axis=1).tolist()
         if gap.high - gap.low < 1e-9:

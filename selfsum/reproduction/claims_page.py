@@ -47,7 +47,7 @@ def _evidence(claim: Claim, records: Sequence[Row]) -> tuple[str, str]:
         panel.set(yticks=[], xlabel=(difference := f"{test.of} less {test.against}"))
         if gap:
             panel.errorbar(gap.value, 0, xerr=gap.high - gap.value if gap.bounded else None, fmt="o", capsize=4)
-            panel.plot(seeds, [0] * len(seeds), "kx" if seeds[1:] else " ")
+            panel.plot(seeds, [0] * len(seeds), "kx" if len(set(seeds)) > 1 else " ")
         shown = f"{gap.text('+.3f')}, {gap.documents} documents" if gap else NOT_RUN
         brief.append(f"{test.measure}, against {test.against}: {shown}")
         side = f"{'above' if test.expects == 'higher' else 'below'} {test.bar:g}"
